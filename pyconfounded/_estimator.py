@@ -1,0 +1,216 @@
+"""The scikit-learn estimator."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from . import _diagnostics, _scale, _store
+from ._design import Design, as_columns, as_names, label
+from ._files import PathLike
+from ._matrix import Matrix, as_matrix, check_finite, check_memory, same_format
+from ._messages import listed, require
+from ._model import Model
+
+METHODS = ("residual",)
+
+
+def _device(asked: str | torch.device | None) -> torch.device:
+    if asked is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    kind, _, index = str(asked).partition(":")
+    if kind == "cpu" or kind == "cuda" and (index or "0") in map(str, range(torch.cuda.device_count())):
+        return torch.device(asked)
+    raise ValueError(f'torch has no device {str(asked)!r} that Confounded can use here. Use "cpu", or None.')
+
+
+class Confounded(TransformerMixin, BaseEstimator):
+    """Remove batch effects from a samples x genes matrix: an array, a DataFrame or a sparse matrix.
+
+    Give the design either as values, to the `batch`, `protect` and `remove` arguments of the methods, or as the names of
+    columns of a DataFrame, here. Named columns are left out of the output, and reach the estimator in any Pipeline.
+    `transform` needs the same design columns as `fit`, the protected ones too. So never protect what a later step
+    of a Pipeline predicts.
+
+    Parameters
+    ----------
+    batch_key
+        The column or columns that hold the batch.
+    method
+        `"residual"`.
+    protect
+        Columns whose effect must stay. Numbers are taken as amounts, and anything else as groups.
+    remove
+        Columns of continuous confounders, whose linear effect is taken out.
+    reference
+        A batch, of the first key, that stays as it is. The others move to it.
+    scale
+        `"counts"`, `"linear"`, `"log"` or `"auto"`. The output is on the scale of the input.
+    mask_var
+        A boolean per gene: those that define the state. Every gene is corrected.
+    device
+        A torch device. `None` takes a GPU if there is one.
+    random_state
+        The seed.
+
+    Attributes
+    ----------
+    scale_ : str
+        The scale that was taken.
+    diagnostics_ : dict
+        What the correction did to the fitted data; see `pp.confounded`.
+    """
+
+    def __init__(
+        self,
+        batch_key: str | Sequence[str] | None = None,
+        *,
+        method: str = "residual",
+        protect: str | Sequence[str] = (),
+        remove: str | Sequence[str] = (),
+        reference: object = None,
+        scale: str = "auto",
+        mask_var: Any = None,
+        device: str | torch.device | None = None,
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        self.batch_key = batch_key
+        self.method = method
+        self.protect = protect
+        self.remove = remove
+        self.reference = reference
+        self.scale = scale
+        self.mask_var = mask_var
+        self.device = device
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
+        return tags
+
+    def _split(self, data: Any, batch: Any, protect: Any, remove: Any) -> tuple[Matrix, pd.Index | None, Design]:
+        """The matrix, its gene names if it has any, and the design."""
+        given = {"batch": batch, "protect": protect, "remove": remove}
+        for role, names in zip(given, map(as_names, (self.batch_key, self.protect, self.remove)), strict=True):
+            if isinstance(data, pd.DataFrame):
+                for name in names if given[role] is None else ():
+                    require(name, data.columns, "column")
+                given[role] = data[names] if names and given[role] is None else given[role]
+                data = data.drop(columns=names, errors="ignore")
+            elif names and given[role] is None:
+                raise TypeError(f"To take {listed(names)} from a column, X must be a DataFrame. Or pass `{role}=`.")
+        if given["batch"] is None:
+            raise TypeError("Pass `batch=` with a label per sample, or name its column with Confounded(batch_key=...).")
+        matrix = as_matrix(data)
+        design = Design(*(as_columns(values, role, matrix.shape[0]) for role, values in given.items()))
+        check_finite(matrix)
+        return matrix, data.columns if isinstance(data, pd.DataFrame) else None, design
+
+    def _fit(self, matrix: Matrix, genes: pd.Index | None, design: Design, *, state_only: bool = False) -> Self:
+        require(self.method, METHODS, "method")
+        require(self.scale, _scale.SCALES, "scale")
+        mask = None if self.mask_var is None else np.asarray(self.mask_var)
+        if mask is not None and (mask.dtype != bool or mask.shape != matrix.shape[1:] or not mask.any()):
+            raise ValueError(f"`mask_var` needs a boolean for each of the {matrix.shape[1]:,} genes, and one True.")
+        device, scale, seed = _device(self.device), _scale.choose(matrix, self.scale), self.random_state
+        if not isinstance(seed, int | np.integer):
+            seed = (np.random.RandomState() if seed is None else check_random_state(seed)).randint(2**31)
+        design.check(self.reference)
+        options = {"scale": scale, "reference": self.reference, "state_genes": mask, "seed": int(seed) % 2**32}
+        model, fit = Model.fit(matrix, design, device=device, genes=not state_only, **options)
+        self._adopt(model, None if genes is None else list(genes.astype(str)))
+        self.diagnostics_ = _diagnostics.diagnose(self._model, fit, matrix, design)
+        _diagnostics.announce(self.diagnostics_, scale, genes=not state_only)
+        return self
+
+    def _adopt(self, model: Model, genes: list[str] | None) -> None:
+        self._model: Model = _store.to_device(model, _device(self.device))
+        self.scale_, self.n_features_in_ = model.scale.name, len(model.constant)
+        vars(self).pop("feature_names_in_", None)
+        if genes is not None:
+            self.feature_names_in_ = np.array(genes, object)
+
+    def fit(self, X: Any, y: Any = None, *, batch: Any = None, protect: Any = None, remove: Any = None) -> Self:
+        """Learn the batch effects. `batch`, `protect` and `remove` each take one column or a frame. `y` is not read."""
+        if y is not None and batch is None and self.batch_key is None:
+            raise TypeError("The batch is a keyword argument: call fit(X, batch=...).")
+        return self._fit(*self._split(X, batch, protect, remove))
+
+    def _in_fitted_order(self, matrix: Matrix, genes: pd.Index | None) -> tuple[Matrix, np.ndarray | None]:
+        """The matrix with the model's gene order, and the order that undoes that."""
+        check_is_fitted(self)
+        if self.scale_ != "log":
+            _scale.choose(matrix, self.scale_)
+        known = pd.Index(getattr(self, "feature_names_in_", []))
+        if genes is None or known.empty or known.equals(genes := genes.astype(str)):
+            if matrix.shape[1] != self.n_features_in_:
+                raise ValueError(f"The model was fitted on {self.n_features_in_:,} genes, and X has {matrix.shape[1]:,}.")
+            return matrix, None
+        if len(missing := known.difference(genes, sort=False)):
+            raise ValueError(f"X lacks the genes {listed(missing)}. Add them as NaN, or fit on the genes that are shared.")
+        if len(extra := genes.difference(known, sort=False)):
+            raise ValueError(f"The model was not fitted on the genes {listed(extra)}. Drop them.")
+        if not (known.is_unique and genes.is_unique):
+            raise ValueError("Some gene names repeat, so genes match by position only. Give them in the fitted order.")
+        return matrix[:, genes.get_indexer(known)], known.get_indexer(genes)
+
+    def transform(self, X: Any, *, batch: Any = None, protect: Any = None, remove: Any = None) -> Any:
+        """The corrected matrix, of the same kind as `X`. A row's output doesn't depend on the other rows."""
+        matrix, genes, design = self._split(X, batch, protect, remove)
+        matrix, back = self._in_fitted_order(matrix, genes)
+        check_memory(matrix)
+        fixed, _ = self._model.transform(matrix, design)
+        if genes is None:
+            return same_format(fixed, X)
+        return pd.DataFrame(fixed if back is None else fixed[:, back], index=X.index, columns=genes)
+
+    def fit_transform(self, X: Any, y: Any = None, *, batch: Any = None, protect: Any = None, remove: Any = None) -> Any:
+        """`fit`, then `transform`."""
+        matrix, genes, design = self._split(X, batch, protect, remove)
+        check_memory(matrix)
+        return self._fit(matrix, genes, design).transform(X, batch=batch, protect=protect, remove=remove)
+
+    def adapt(self, X: Any, *, batch: Any = None, protect: Any = None, remove: Any = None) -> Self:
+        """Learn the batches of `X` that the model doesn't know. Its output for the others stays the same."""
+        matrix, genes, design = self._split(X, batch, protect, remove)
+        matrix, _ = self._in_fitted_order(matrix, genes)
+        self._model = _store.to_device(self._model.adapt(matrix, design), _device(self.device))
+        return self
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The gene names."""
+        check_is_fitted(self)
+        numbered = [f"x{at}" for at in range(self.n_features_in_)] if input_features is None else input_features
+        return np.asarray(getattr(self, "feature_names_in_", numbered), object)
+
+    def save(self, path: PathLike) -> None:
+        """Write the model to one file. It holds up to 1,500 corrected samples, so guard it as you do the data."""
+        check_is_fitted(self)
+        settings = self.get_params() | {
+            "batch_key": self.batch_key if isinstance(self.batch_key, str | None) else list(self.batch_key),
+            "protect": as_names(self.protect),
+            "remove": as_names(self.remove),
+            "reference": None if self.reference is None else label(self.reference),
+            "mask_var": None if self.mask_var is None else np.asarray(self.mask_var).tolist(),
+            "random_state": self._model.seed,
+        }
+        del settings["device"]
+        genes = list(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None
+        diagnostics = self.diagnostics_ | {"batches": self.diagnostics_["batches"].to_dict("list")}
+        _store.save({"settings": settings, "genes": genes, "diagnostics": diagnostics, "model": self._model}, path)
+
+    @classmethod
+    def load(cls, path: PathLike, *, device: str | torch.device | None = None) -> Self:
+        """Read a model that `save` wrote, on any device."""
+        content = _store.load(path)
+        self = cls(**content["settings"], device=device)
+        self._adopt(content["model"], content["genes"])
+        diagnostics = content["diagnostics"]
+        self.diagnostics_ = diagnostics | {"batches": pd.DataFrame(diagnostics["batches"]).rename(index=str)}
+        return self

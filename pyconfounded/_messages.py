@@ -1,0 +1,45 @@
+"""How the package talks to its user."""
+
+import difflib
+import logging
+import sys
+import warnings
+from collections.abc import Iterable
+
+
+class _Stderr(logging.Handler):
+    """Writes to whatever `sys.stderr` is at the time, and steps aside once the user has set up logging."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if not logging.getLogger().handlers:
+            print(self.format(record), file=sys.stderr)
+
+
+log = logging.getLogger("pyconfounded")
+log.addHandler(_Stderr())
+if log.level == logging.NOTSET:
+    log.setLevel(logging.INFO)
+
+
+def warn(message: str) -> None:
+    """Warn at the user's own line, however deep in the package we are."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("pyconfounded"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, UserWarning, stacklevel=level)
+
+
+def listed(names: Iterable[object], most: int = 5) -> str:
+    shown = [repr(str(name)) for name in names]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
+
+
+def require(name: object, known: Iterable[object], kind: str) -> None:
+    """Raise an error with the closest names unless `name` is among those `known`."""
+    known = [other for other in known if other is not None]
+    if name in known:
+        return
+    folded = {str(other).casefold(): other for other in known}
+    close = [folded[match] for match in difflib.get_close_matches(str(name).casefold(), folded, n=3)]
+    hint = f"Did you mean {listed(close)}?" if close else f"There is {listed(known, 10)}." if known else "There is none."
+    raise ValueError(f"There is no {kind} {str(name)!r}. {hint}")

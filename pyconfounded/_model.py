@@ -1,0 +1,235 @@
+"""A fitted correction of whole matrices: scale, design and chains put together, a block of rows at a time."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from ._chain import Chain
+from ._design import Coding, Design, encode, is_continuous, label, labels
+from ._matrix import Matrix, dense_rows, row_blocks
+from ._messages import listed
+from ._residual import draws
+from ._residual.rows import Rows
+from ._residual.stage import Findings, Settings
+from ._sampling import covering_sample
+from ._scale import Scale
+
+FIT_ROWS = 16_000
+FIT_ROWS_PER_BATCH = 80
+FIT_VALUES = 2**27
+ANCHOR_ROWS = 1500
+ANCHOR_VALUES = 2**24
+
+
+@contextmanager
+def _progress(what: str) -> Iterator[Callable[[float], object]]:
+    """A bar that shows once the work has taken two seconds. Call the result with each finished share."""
+    layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
+    with tqdm(total=1.0001, desc=what, delay=2, leave=False, bar_format=layout) as bar:
+        yield bar.update
+
+
+def _fit_rows(matrix: Matrix, design: Design, rng: np.random.Generator) -> np.ndarray:
+    """A bounded sample that covers every batch, without empty rows where their batch has others."""
+    batch = design.combined()
+    size = min(max(FIT_ROWS, FIT_ROWS_PER_BATCH * len(batch.categories)), max(FIT_VALUES // matrix.shape[1], 1000))
+    rows = covering_sample(batch.codes.astype(int), size, rng)
+    filled = np.asarray((abs(matrix[rows]) > 0).sum(1)).ravel() > 0
+    return rows[filled | ~np.isin(batch.codes[rows], batch.codes[rows[filled]])]
+
+
+@dataclass
+class Anchors:
+    """Corrected samples on the log scale, to which `adapt` aligns a new batch."""
+
+    values: Tensor
+    groups: Tensor
+    kept: Tensor
+
+
+@dataclass
+class Fit:
+    """The rows that a model was fitted on, and what each stage found in them."""
+
+    rows: np.ndarray
+    findings: list[Findings]
+
+
+@dataclass
+class Model:
+    scale: Scale
+    batch_names: list[str]
+    protected: list[Coding]
+    removed: list[Coding]
+    constant: Tensor  # genes that come back as they are
+    state_genes: Tensor | None
+    seed: int
+    chains: list[Chain]  # the first from `fit`, with a link per batch key; then one for each `adapt`
+    anchors: Anchors | None = None
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.as_tensor(array, device=self.constant.device)
+
+    def _covariates(self, design: Design) -> list[Tensor]:
+        coded = list(zip(self.protected, encode(self.protected, design.protect, "protect"), strict=True))
+        groups, kept = ([values for coding, values in coded if bool(coding.levels) == kind] for kind in (True, False))
+        none = np.zeros((len(design.batch), 0), np.float32)
+        parts = (groups, kept, encode(self.removed, design.remove, "remove"))
+        return [self._tensor(np.hstack([none, *part])) for part in parts]
+
+    def _rows(self, values: Tensor, groups: Tensor, kept: Tensor, removed: Tensor) -> Rows:
+        keys = draws.row_keys(values)
+        return Rows(torch.zeros_like(keys), groups, torch.cat([kept, self.scale.depth(values)], 1), removed, keys)
+
+    def _settings(self, reference: int | None, *, genes: bool) -> Settings:
+        generator = torch.Generator(self.constant.device).manual_seed(self.seed)
+        # Fading would make other batches unlike a reference, and counts have no values between 0 and 1 to fade to.
+        return Settings(reference, self.state_genes, reference is None and self.scale.name != "counts", genes, generator)
+
+    @classmethod
+    def fit(
+        cls,
+        matrix: Matrix,
+        design: Design,
+        *,
+        scale: str,
+        reference: object,
+        state_genes: np.ndarray | None,
+        seed: int,
+        device: torch.device,
+        genes: bool,
+    ) -> tuple["Model", Fit]:
+        """With `genes=False`, the model gives the state alone."""
+        chosen = _fit_rows(matrix, design, np.random.default_rng(seed))
+        values = torch.as_tensor(dense_rows(matrix, chosen), device=device)
+        self = cls(
+            Scale.fit(scale, values),
+            list(design.batch),
+            [Coding.fit(column, continuous=is_continuous(column)) for _, column in design.protect.items()],
+            [Coding.fit(column, continuous=True) for _, column in design.remove.items()],
+            ~(values.nan_to_num(-torch.inf).amax(0) > values.nan_to_num(torch.inf).amin(0)),
+            None if state_genes is None else torch.tensor(state_genes, device=device),
+            seed,
+            [],
+        )
+        design = design[chosen]
+        keys, rows = [labels(column) for _, column in design.batch.items()], self._rows(values, *self._covariates(design))
+        settings = self._settings(None if reference is None else keys[0].categories.get_loc(label(reference)), genes=genes)
+        values = self.scale.to_log(values)
+        with _progress("Fitting") as done:
+            chain, findings = Chain.fit(values, keys, rows, settings, done)
+        self.chains.append(chain)
+        if genes:
+            size = min(ANCHOR_ROWS, max(ANCHOR_VALUES // values.shape[1], 200))
+            some = self._tensor(np.random.default_rng(seed).permutation(len(values))[:size])
+            corrected, _ = chain(values[some], self._route(design)[1][some], rows[some])
+            self.anchors = Anchors(corrected, rows.groups[some], rows.kept[some])
+        return self, Fit(chosen, findings)
+
+    def losses(self) -> dict[str, np.ndarray]:
+        """The adversary's losses, for one batch key after another. They are empty where it was not trained."""
+        movers = [link.stage.encoder.mover for link in self.chains[0].links]
+        losses = np.vstack([np.zeros((0, 3)), *(mover.losses.cpu().numpy() for mover in movers if mover)])
+        return dict(zip(("discriminator", "composition", "move"), losses.T, strict=True))
+
+    def adapt(self, matrix: Matrix, design: Design) -> "Model":
+        """This model with a further chain, which moves the batches that it doesn't know to the anchors."""
+        new = np.flatnonzero(self._route(design)[0].cpu().numpy() < 0)
+        if not len(new) or self.anchors is None:
+            raise ValueError(f"The model knows {listed(design.combined().categories)} already. Call transform instead.")
+        new = new[_fit_rows(matrix[new], design[new], np.random.default_rng(self.seed))]
+        design, values, anchors = design[new], self._tensor(dense_rows(matrix, new)), self.anchors
+        batch, rows, count = design.combined(), self._rows(values, *self._covariates(design)), len(anchors.values)
+        # Labels are never blank, so the anchors can have the blank one.
+        key = pd.Categorical.from_codes(np.r_[np.zeros(count, int), batch.codes.astype(int) + 1], ["", *batch.categories])
+        blank = rows.keys.new_zeros(count)
+        known = Rows(blank, anchors.groups, anchors.kept, rows.removed.new_zeros(count, len(self.removed)), blank)
+        both = Rows(*(torch.cat(pair) for pair in zip(vars(known).values(), vars(rows).values(), strict=True)))
+        values = torch.cat([anchors.values, self.scale.to_log(values)])
+        with _progress("Adapting") as done:
+            chain, _ = Chain.fit(values, [key], both, self._settings(0, genes=True), done)
+        return replace(self, chains=[*self.chains, chain])
+
+    def _route(self, design: Design) -> tuple[Tensor, Tensor]:
+        """For each row, the first chain that knows its batch, or -1, and its batch codes in that chain."""
+        if design.batch.shape[1] != len(self.batch_names):
+            raise ValueError(f"The model was fitted with the batch keys {listed(self.batch_names)}. Give the same.")
+        if set(design.batch) == set(self.batch_names):
+            design = replace(design, batch=design.batch[self.batch_names])
+        keys = zip(design.batch.items(), self.chains[0].links, strict=True)
+        codes = np.stack([labels(column).set_categories(link.levels).codes for (_, column), link in keys], 1).astype(int)
+        route = np.where((codes >= 0).all(1), 0, -1)
+        for at, chain in enumerate(self.chains[1:], 1):
+            own = design.combined().set_categories(chain.links[0].levels).codes
+            taken = (route < 0) & (own >= 0)
+            route[taken], codes[taken, 0] = at, own[taken]
+        return self._tensor(route), self._tensor(codes)
+
+    def _correct(self, chain: Chain, values: Tensor, codes: Tensor, rows: Rows) -> tuple[Tensor, Tensor, Tensor]:
+        """The corrected values, a mask of those that must come back as they are instead, and the state."""
+        corrected, state = chain(self.scale.to_log(values), codes, rows)
+        rounding = None
+        if self.scale.name == "counts":
+            rounding = draws.uniform(rows.keys, draws.gene_keys(values.shape[1], self.seed + 1, values.device))
+        still = chain.is_reference(codes) | ~(values.abs() > 0).any(1) | (not chain.corrects)
+        return self.scale.from_log(corrected, values, rounding), still[:, None] | self.constant, state
+
+    def _blocks(self, matrix: Matrix, design: Design) -> Iterator[tuple[slice, Tensor, Tensor, Tensor, Rows]]:
+        route, codes = self._route(design)
+        if (unknown := (route < 0).cpu().numpy()).any():
+            names = listed(design[np.flatnonzero(unknown)].combined().categories)
+            raise ValueError(f"The model has not seen the batches {names}. Call adapt with them first.")
+        covariates = self._covariates(design)
+        with _progress("Correcting") as done:
+            for part in row_blocks(matrix):
+                values = self._tensor(dense_rows(matrix, part))
+                yield part, values, route[part], codes[part], self._rows(values, *(c[part] for c in covariates))
+                done(len(values) / matrix.shape[0])
+
+    def embed(self, matrix: Matrix, design: Design) -> np.ndarray:
+        """The state of rows from the fitted batches."""
+        blocks = self._blocks(matrix, design)
+        states = [self.chains[0](self.scale.to_log(v), codes, rows, genes=False)[1] for _, v, _, codes, rows in blocks]
+        return torch.cat(states).cpu().numpy()
+
+    def transform(self, matrix: Matrix, design: Design) -> tuple[Matrix, np.ndarray]:
+        """The corrected matrix, of the input's kind, and the state, which is zero for adapted batches."""
+        whole = self.scale.name == "counts" and matrix.dtype.kind != "f"
+        dtype = np.result_type(matrix.dtype, np.int32 if whole else np.float32)
+        dense, pieces = None if sp.issparse(matrix) else np.empty(matrix.shape, dtype), []
+        states = np.zeros((matrix.shape[0], self.chains[0].links[-1].stage.axes.shape[1]), np.float32)
+        for part, values, route, codes, rows in self._blocks(matrix, design):
+            fixed, untouched = torch.empty_like(values), torch.empty_like(values, dtype=torch.bool)
+            for at in route.unique().tolist():
+                own: Tensor | slice = slice(None) if (route == at).all() else route == at
+                fixed[own], untouched[own], state = self._correct(self.chains[at], values[own], codes[own], rows[own])
+                if at == 0:
+                    states[part][(route == 0).cpu().numpy()] = state.cpu().numpy()
+            # Copying from the input, not from its float32 form, keeps untouched values exact.
+            block, keep = fixed.masked_fill_(untouched, 0), untouched.cpu().numpy()
+            if dense is not None:
+                dense[part] = np.where(keep, matrix[part], block.cpu().numpy().astype(dtype))
+            else:
+                pieces.append(_to_csr(block, dtype) + _masked(matrix[part], keep))
+        return dense if dense is not None else type(matrix)(sp.vstack(pieces, format="csr", dtype=dtype)), states
+
+
+def _to_csr(block: Tensor, dtype: np.dtype) -> sp.csr_array:
+    """Several times as fast as scipy's own conversion of a dense array."""
+    row, gene = block.nonzero().T
+    starts = torch.searchsorted(row.contiguous(), torch.arange(len(block) + 1, device=block.device))
+    data, indices, indptr = (part.cpu().numpy() for part in (block[row, gene], gene.int(), starts.int()))
+    return sp.csr_array((data.astype(dtype), indices, indptr), shape=tuple(block.shape))
+
+
+def _masked(block: Matrix, keep: np.ndarray) -> sp.csr_array:
+    entries = block.tocoo()
+    kept = keep[entries.row, entries.col]
+    return sp.csr_array((entries.data[kept], (entries.row[kept], entries.col[kept])), shape=block.shape)

@@ -1,0 +1,1 @@
+"""The default method, on tensors. docs/method.md explains the design."""

@@ -1,0 +1,157 @@
+"""The decoder: each gene's distribution given the state, under the sample's own batch and under the target.
+
+A gene has a chance of being detected (not zero), and a normal score when it is.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from .glm import regress
+from .interplay import Interplay
+from .rows import Rows
+from .shrink import leftover
+from .target import Target
+
+
+@dataclass
+class Inputs:
+    """What the decoder is told about samples."""
+
+    features: Tensor  # the biology: an intercept, the state, its clusters and the protected columns
+    nuisance: Tensor  # what the encoder took out beyond a shift, and the continuous confounders
+
+    def __getitem__(self, index: slice) -> "Inputs":
+        return Inputs(self.features[index], self.nuisance[index])
+
+
+@dataclass
+class Problem:
+    """What all parts of a decoder are fitted from."""
+
+    inputs: Inputs
+    precision: Tensor  # of the priors on the features' and the nuisance's weights
+    rank: int
+    rows: Rows
+    target: Target
+    corrects: bool  # False leaves the batches as they are, and removes only the continuous confounders
+    generator: torch.Generator
+
+
+@dataclass
+class Linear:
+    """A linear predictor whose batch terms can be swapped for the target's."""
+
+    biology: Tensor  # features x genes
+    nuisance: Tensor
+    own: Tensor  # batches x genes
+    goal: Tensor  # (new, fitted) x batches x genes
+    interplay: Interplay | None = None
+
+    @classmethod
+    def fit(cls, problem: Problem, values: Tensor, mask: Tensor, *, logistic: bool) -> "Linear":
+        inputs, batch = problem.inputs, torch.nn.functional.one_hot(problem.rows.batch).float()
+        precision = torch.cat([problem.precision, torch.full_like(batch[0], 0.025)])
+        design = torch.cat([inputs.features, inputs.nuisance, batch], 1)
+        weights = regress(design, precision, values, mask, logistic=logistic)
+        biology, nuisance, own = weights.split([inputs.features.shape[1], inputs.nuisance.shape[1], batch.shape[1]])
+        return cls(biology, nuisance, own, own.expand(2, -1, -1))
+
+    def fitted(self, problem: Problem) -> Tensor:
+        inputs = problem.inputs
+        return self.own[problem.rows.batch].addmm_(inputs.features, self.biology).addmm_(inputs.nuisance, self.nuisance)
+
+    def traits(self, shared: Tensor, rank: int) -> Tensor:
+        """Add the genes' loadings on the state: a shift along it is the encoder's finding, and no noise."""
+        return torch.cat([shared, self.biology[1 : 1 + rank].T], 1)
+
+    def predict(self, inputs: Inputs, batch: int, fitted: bool) -> tuple[Tensor, Tensor]:
+        """Under the batch and under its target, before any interplay."""
+        base = inputs.features @ self.biology
+        own = (base + self.own[batch]).addmm_(inputs.nuisance, self.nuisance)
+        return own, base.add_(self.goal[int(fitted), batch])
+
+
+def _error_scale(chance: Tensor) -> Tensor:
+    return (chance + 0.02).addcmul_(chance, chance, value=-1).sqrt_()
+
+
+@dataclass
+class Detection:
+    logit: Linear
+    varies: Tensor  # 0 for a gene that was never zero, or always
+
+    @classmethod
+    def fit(cls, problem: Problem, detected: Tensor, observed: Tensor, traits: Tensor) -> "Detection":
+        rows, mix, sizes = problem.rows, problem.target.mix, problem.rows.sizes()[:, None]
+        logit = Linear.fit(problem, detected, observed, logistic=True)
+        if problem.corrects:
+            own, base = logit.fitted(problem).sigmoid_(), problem.inputs.features @ logit.biology
+            counts, goal = rows.sums(own * observed), mix @ logit.own
+            # An average of logits would lose detections. Solve for the target that keeps their number.
+            for step in range(5):
+                chance = (base + goal[rows.batch]).sigmoid_().mul_(observed)
+                excess, information = counts - rows.sums(chance), rows.sums(chance.addcmul_(chance, chance, value=-1))
+                if step < 4:
+                    goal = goal + (mix @ (excess / sizes) / (mix @ (information / sizes)).clamp_min(1e-4)).clamp(-1, 1)
+            information += 0.3
+            errors = problem.target.error(1 / information)
+            logit.goal = goal + leftover(excess / information, errors, logit.traits(traits, problem.rank))
+            residuals = (detected - own).div_(_error_scale(own)).mul_(observed)
+            logit.interplay = Interplay.fit(problem.inputs.features, residuals, rows, problem.generator)
+        count = detected.sum(0)
+        return cls(logit, ((count > 0) & (count < observed.sum(0))).float())
+
+    def predict(self, inputs: Inputs, batch: int, fitted: bool, reference: int | None) -> tuple[Tensor, Tensor]:
+        """The chance of a non-zero under the batch and under its target."""
+        own, goal = (logit.sigmoid_() for logit in self.logit.predict(inputs, batch, fitted))
+        if self.logit.interplay is not None:
+            for chance, code in ((own, batch), (goal, reference)):
+                if code is not None:
+                    change = self.logit.interplay(inputs.features, code, fitted).mul_(_error_scale(chance))
+                    room = chance * -0.8
+                    chance += change.clamp_(room, room + 0.8)
+        own.clamp_min_(1e-6)
+        return own, torch.lerp(own, goal.clamp_min_(1e-6), self.varies)
+
+
+@dataclass
+class Level:
+    mean: Linear
+    own_spread: Tensor  # batches x genes
+    goal_spread: Tensor  # (new, fitted) x batches x genes
+
+    @classmethod
+    def fit(cls, problem: Problem, scores: Tensor, mask: Tensor, traits: Tensor) -> "Level":
+        rows, target, features = problem.rows, problem.target, problem.inputs.features
+        mean = Linear.fit(problem, scores, mask, logistic=False)
+        residuals, counts = (scores - mean.fitted(problem)).mul_(mask), rows.sums(mask)
+        total = counts.sum(0).clamp_min(1)
+        if problem.corrects:
+            mean.interplay = Interplay.fit(features, residuals, rows, problem.generator)
+            mean.interplay.loadings /= (counts / rows.sizes()[:, None]).clamp_min(0.05)[:, None]
+            for code, part in rows.slices():
+                residuals[part] -= mean.interplay(features[part], code, True).mul_(mask[part])
+
+        spent = ((0.7 * features.shape[1] + len(counts)) / total).clamp_max(0.6)
+        squares = rows.sums(residuals.square_()) / (1 - spent)
+        variance = (squares.sum(0) + 0.3) / (total + 2)
+        own = ((squares + 3 * variance) / (counts + 3)).log() / 2
+        goal = own.expand(2, -1, -1)
+        if problem.corrects:
+            goal = target.mix @ own + leftover(target.contrast @ own, target.error(0.5 / (counts + 3)), traits)
+            # The state's axes were chosen to be the largest, so what they leave understates the noise.
+            errors = target.error(variance * (1 + problem.rank / len(scores)) / (counts + 1))
+            left = leftover(target.contrast @ mean.own, errors, mean.traits(traits, problem.rank))
+            mean.goal = target.mix @ mean.own + left
+        return cls(mean, own.exp(), goal.exp())
+
+    def predict(self, inputs: Inputs, batch: int, fitted: bool, reference: int | None) -> tuple[Tensor, Tensor]:
+        """The mean score under the batch and under its target."""
+        own, goal = self.mean.predict(inputs, batch, fitted)
+        if self.mean.interplay is not None:
+            for mean, code in ((own, batch), (goal, reference)):
+                if code is not None:
+                    mean += self.mean.interplay(inputs.features, code, fitted)
+        return own, goal

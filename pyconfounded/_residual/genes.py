@@ -1,0 +1,135 @@
+"""The counterfactual for a block of genes: read each value's quantile under its own batch off the target."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from . import draws, shape
+from .decoder import Detection, Inputs, Level, Problem
+from .linalg import normal_cdf, normal_quantile
+from .scores import Curve, normal_scores
+
+TILE = 256  # rows at a time on a CPU, so that the work stays in its cache
+
+
+@dataclass
+class Zeros:
+    """How a matrix's zeros are treated."""
+
+    nonnegative: bool
+    special: bool  # a zero means "not detected", not just a low value
+    flip: bool  # detection is corrected too
+    fade: bool
+
+
+def _traits(values: Tensor, mask: Tensor) -> Tensor:
+    """Genes x traits on which a batch effect commonly depends: detection rate and level."""
+    rate = torch.logit(mask.mean(0).clamp(0.01, 0.99))
+    level = (values * mask).sum(0) / mask.sum(0).clamp_min(1)
+    level = level - level.mean()
+    return torch.stack([torch.ones_like(rate), rate, rate.square(), level, level.square()], 1)
+
+
+@dataclass
+class GeneBlock:
+    to_scores: Curve
+    to_values: Curve
+    level: Level
+    detection: Detection | None
+    keys: Tensor
+    zeros_special: bool
+    floor: Tensor | None  # keeps non-negative data so
+    reference: int | None
+    shape: Tensor | None = None
+    fade: Tensor | None = None
+
+    @classmethod
+    def fit(cls, values: Tensor, problem: Problem, zeros: Zeros, keys: Tensor) -> "GeneBlock":
+        observed, values = (~values.isnan()).float(), values.nan_to_num()
+        mask = (values != 0).float() if zeros.special else observed
+        to_scores, traits = normal_scores(values, mask), _traits(values, mask)
+        index, gene = cls._entries(mask > 0)
+        scores = torch.zeros_like(values)
+        scores.view(-1)[index] = to_scores(values.view(-1)[index], gene)
+        self = cls(
+            to_scores,
+            to_scores.inverse(),
+            Level.fit(problem, scores, mask, traits),
+            Detection.fit(problem, mask, observed, traits) if zeros.flip else None,
+            keys,
+            zeros.special,
+            to_scores.start.clamp_min(2e-3) / 2 if zeros.nonnegative else None,
+            problem.target.reference,
+        )
+        if problem.corrects:
+            self._fit_finish(values, observed, scores, mask, problem, zeros.fade and zeros.flip)
+        return self
+
+    def _fit_finish(
+        self, values: Tensor, observed: Tensor, scores: Tensor, mask: Tensor, problem: Problem, fade: bool
+    ) -> None:
+        """Fit the shape and the fade to the counterfactual scores, which overwrite `scores` and `mask`."""
+        rows, moved = problem.rows, []
+        for code, part in rows.slices():
+            if code == self.reference:
+                continue
+            size = part.stop - part.start if values.is_cuda else TILE
+            for start in range(part.start, part.stop, size):
+                tile = slice(start, min(start + size, part.stop))
+                index, gene, new = self._counterfactual(values[tile], problem.inputs[tile], rows.keys[tile], code, True)
+                scores[tile].view(-1)[index] = new
+                mask[tile].zero_().view(-1)[index] = observed[tile].view(-1)[index]
+                if fade:
+                    moved.append((code, new, gene, values[tile].view(-1)[index] != 0))
+        self.shape = shape.fit_shape(scores, mask, problem)
+        if fade:
+            shaped = [(new + shape.read(self.shape[code], new, gene), gene, was) for code, new, gene, was in moved]
+            new, gene, measured = (torch.cat(column) for column in zip(*shaped, strict=True))
+            self.fade = shape.fit_fade(new, gene, measured, values.shape[1])
+
+    @staticmethod
+    def _entries(chosen: Tensor) -> tuple[Tensor, Tensor]:
+        """The flat positions and the genes of the true entries."""
+        row, gene = chosen.nonzero().T
+        return row * chosen.shape[1] + gene, gene.int()
+
+    def _counterfactual(
+        self, values: Tensor, inputs: Inputs, keys: Tensor, batch: int, fitted: bool
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The flat positions, genes and scores of the entries that are not zero under the target."""
+        present = values != 0 if self.zeros_special else torch.ones_like(values, dtype=torch.bool)
+        if self.detection is not None:
+            own_chance, goal_chance = self.detection.predict(inputs, batch, fitted, self.reference)
+            # A zero spans a range of upper-tail quantiles, so draw one.
+            drawn = draws.uniform(keys, self.keys).mul_(1 - own_chance).add_(own_chance)
+            present |= drawn < goal_chance
+        index, gene = self._entries(present)
+
+        def at(dense: Tensor) -> Tensor:
+            return dense.reshape(-1).index_select(0, index)
+
+        own_mean, goal_mean = self.level.predict(inputs, batch, fitted, self.reference)
+        value = at(values)
+        residual = (self.to_scores(value, gene) - at(own_mean)) / self.level.own_spread[batch].index_select(0, gene)
+        if self.detection is not None:
+            # Beyond the bounds float32 has no quantiles left, so the excess is carried over as it is.
+            bounded, measured = residual.clamp(-3, 4), value != 0
+            tail = torch.where(measured, at(own_chance) * normal_cdf(-bounded), at(drawn)) / at(goal_chance)
+            residual = (residual - bounded) * measured - normal_quantile(tail.clamp_max(0.999))
+            stays = (tail < 1).nonzero()[:, 0]
+            index, gene, residual = (column.index_select(0, stays) for column in (index, gene, residual))
+        spread = self.level.goal_spread[int(fitted), batch].index_select(0, gene)
+        return index, gene, at(goal_mean).addcmul_(residual, spread)
+
+    def __call__(self, values: Tensor, inputs: Inputs, keys: Tensor, batch: int, fitted: bool) -> Tensor:
+        """Correct rows of one batch. `values` holds no NaN."""
+        index, gene, scores = self._counterfactual(values, inputs, keys, batch, fitted)
+        if self.shape is not None:
+            scores = scores + shape.read(self.shape[batch], scores, gene)
+        result = self.to_values(scores, gene)
+        if self.floor is not None:
+            result = torch.maximum(result, self.floor.index_select(0, gene))
+        if self.fade is not None:
+            result *= shape.read(self.fade, scores, gene)
+        return values.new_zeros(values.numel()).index_copy_(0, index, result).view(values.shape)

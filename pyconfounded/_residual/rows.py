@@ -1,0 +1,50 @@
+"""What the method knows about samples besides their genes."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass
+class Rows:
+    """Samples sorted by batch code, so that each batch is one slice."""
+
+    batch: Tensor
+    groups: Tensor  # one-hot protected groups, which never share a cluster
+    kept: Tensor  # further protected columns, which enter linearly
+    removed: Tensor  # continuous confounders
+    keys: Tensor  # a hash of each row's content, for the random draws
+
+    def __getitem__(self, index: Tensor | slice) -> "Rows":
+        return Rows(*(column[index] for column in vars(self).values()))
+
+    @property
+    def protected(self) -> Tensor:
+        return torch.cat([self.groups, self.kept], 1)
+
+    def slices(self) -> list[tuple[int, slice]]:
+        """Each batch code that is present, with its rows."""
+        codes, sizes = self.batch.unique_consecutive(return_counts=True)
+        ends = sizes.cumsum(0).tolist()
+        return list(zip(codes.tolist(), map(slice, [0, *ends], ends), strict=False))
+
+    def sizes(self) -> Tensor:
+        return self.batch.bincount().float()
+
+    def sums(self, values: Tensor) -> Tensor:
+        return torch.stack([values[part].sum(0) for _, part in self.slices()])
+
+    def means(self, values: Tensor) -> Tensor:
+        return self.sums(values) / self.sizes()[:, None]
+
+    def centred(self, values: Tensor) -> Tensor:
+        return values - self.means(values)[self.batch]
+
+    def times(self, values: Tensor, matrices: Tensor) -> Tensor:
+        """Each row times the matrix of its own batch."""
+        return torch.cat([values[part] @ matrices[code] for code, part in self.slices()])
+
+    def cross(self, left: Tensor, right: Tensor) -> Tensor:
+        """`left.T @ right` within each batch."""
+        return torch.stack([left[part].T @ right[part] for _, part in self.slices()])

@@ -1,0 +1,52 @@
+"""A monotone map per gene to roughly normal scores, in which a shift respects the gene's range and modes."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from .linalg import interpolate, look_up, normal_quantile
+
+HALF_EMPIRICAL = 200.0  # with this many values the map is half their quantiles and half a straight line
+
+
+@dataclass
+class Curve:
+    """An increasing function per gene, tabulated at even steps and continued at its mean slope."""
+
+    start: Tensor
+    step: Tensor
+    table: Tensor
+
+    def __call__(self, values: Tensor, gene: Tensor) -> Tensor:
+        last = self.table.shape[1] - 1
+        start, step, slope = (
+            column.index_select(0, gene)
+            for column in (self.start, self.step, (self.table[:, -1] - self.table[:, 0]) / last)
+        )
+        position = (values - start).div_(step)
+        return look_up(self.table, gene, position).addcmul_(position - position.clamp(0, last), slope)
+
+    def inverse(self) -> "Curve":
+        knots = self.table.shape[1]
+        ticks = torch.arange(2 * knots, device=self.table.device)
+        start, step = self.table[:, 0], (self.table[:, -1] - self.table[:, 0]) / (2 * knots - 1)
+        inputs = self.start[:, None] + self.step[:, None] * ticks[:knots]
+        return Curve(start, step, interpolate(start[:, None] + step[:, None] * ticks, self.table, inputs))
+
+
+def normal_scores(values: Tensor, mask: Tensor) -> Curve:
+    """Fit on the values where `mask` is 1."""
+    count, bins = mask.sum(0), max(4, min(len(values) // 4, 192))
+    mean = (values * mask).sum(0) / count.clamp_min(1)
+    centred = (values - mean).mul_(mask)
+    low, high = centred.amin(0), centred.amax(0)
+    pad = 1e-3 * (high - low) + 1e-5 * mean.abs() + 1e-6
+    low, step = low - pad, (high - low + 2 * pad) / bins
+    spread = (centred.square().sum(0) / count.clamp_min(1)).sqrt() + pad
+    which = centred.sub_(low).div_(step).long().clamp_(0, bins - 1).add_(1)
+    below = values.new_zeros(bins + 1, values.shape[1]).scatter_add_(0, which, mask).cumsum(0)
+    line = (low + step * torch.arange(bins + 1, device=values.device)[:, None]) / spread
+    empirical = 0.95 * count.square() / (count.square() + HALF_EMPIRICAL**2)
+    table = torch.lerp(line, normal_quantile((below + 0.5) / (count + 1)), empirical)
+    return Curve(mean + low, step, table.T.contiguous())

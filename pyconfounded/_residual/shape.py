@@ -1,0 +1,72 @@
+"""The last steps on the non-zero scores: align what is left of their shape, and fade those that were often zeros."""
+
+import torch
+from torch import Tensor
+
+from .decoder import Problem
+from .linalg import eye, interpolate, look_up, normal, normal_cdf
+from .shrink import noise_share
+
+REACH = 2.6  # tables span this many standard deviations on each side
+MAX_KNOTS = 32
+FADE_KNOTS = 11
+SIZE_PRIOR = 3.0  # the map of a batch with this many samples is halved
+NULL_SCALE = 0.3  # the state explains part of each gene, so less noise is left than in independent draws
+
+
+def read(table: Tensor, scores: Tensor, gene: Tensor) -> Tensor:
+    return look_up(table, gene, (scores + REACH) * ((table.shape[1] - 1) / (2 * REACH)))
+
+
+def fit_shape(
+    scores: Tensor, mask: Tensor, problem: Problem
+) -> Tensor:
+    """Batches x genes x knots: what to add to a score so that the batch has its target's distribution.
+
+    That distribution is the pooled one, reweighted to the batch's own mean features, so composition is no difference.
+    """
+    features, rows, target, generator = problem.inputs.features, problem.rows, problem.target, problem.generator
+    sizes = rows.sizes()
+    count = max(6, min(int(sizes.mean()) // 4, MAX_KNOTS))
+    knots = torch.linspace(-REACH, REACH, count, device=scores.device)
+    weighted = features if target.reference is None else features * (1 + 9 * (rows.batch == target.reference))[:, None]
+    gram = features.T @ weighted + 1e-6 * len(features) * eye(features.shape[1], features)
+    calibration = torch.linalg.solve(gram.double(), rows.sums(features).T.double()).T.float()
+    donors = calibration @ weighted.T
+
+    def tally(present: Tensor) -> Tensor:
+        pooled = donors @ present if len(sizes) < len(gram) else calibration @ (weighted.T @ present)
+        return torch.stack([rows.sums(present), pooled])
+
+    scores, below = torch.where(mask > 0, scores, torch.inf), torch.empty_like(scores)
+    totals = tally(mask)
+    counts = torch.stack([tally(torch.le(scores, knot, out=below)) for knot in knots], -1)
+    own, goal = (counts + 0.5 * normal_cdf(knots)) / (totals.clamp_min(0) + 0.5)[..., None]
+    goal = goal.clamp(0, 1).cummax(-1).values
+
+    # An Anderson-Darling statistic per batch and gene, whose null is a weighted sum of chi-squares.
+    donors[rows.batch, torch.arange(len(scores), device=scores.device)] -= 1
+    variance = donors.square().sum(1, keepdim=True) / sizes[:, None] / totals[0].clamp_min(1) + 1e-9
+    middle, density = (own + goal) / 2, (-knots.square() / 2).softmax(0)
+    statistic = ((own - goal).square() / (middle * (1 - middle) + 0.01)) @ density / variance
+    order = torch.arange(1, MAX_KNOTS + 1, device=scores.device)
+    null = NULL_SCALE * normal(generator, scores.shape[1], MAX_KNOTS).square() @ (1 / (order * (order + 1)))
+    removed = (1 - noise_share(statistic, null).sqrt()) * (target.moves * sizes / (sizes + SIZE_PRIOR))[:, None]
+
+    tilt = 1e-3 * knots  # makes flat stretches invertible
+    mapped = interpolate(own + tilt, goal + tilt, knots.expand_as(goal)).clamp(-REACH - 1, REACH + 1)
+    return (mapped - knots) * removed[..., None]
+
+
+def fit_fade(scores: Tensor, gene: Tensor, measured: Tensor, genes: int) -> Tensor:
+    """Genes x knots: the share of output values with that score whose input was not a zero.
+
+    Scaling by it is one monotone map for all batches, so it can't show the batch, and it keeps invented values small.
+    """
+    position = ((scores + REACH) * ((FADE_KNOTS - 1) / (2 * REACH))).round().clamp(0, FADE_KNOTS - 1).long()
+    cell = (gene * FADE_KNOTS + position) * 2 + measured
+    counts = cell.bincount(minlength=genes * FADE_KNOTS * 2).view(genes, FADE_KNOTS, 2).float()
+    ticks = torch.arange(FADE_KNOTS, device=scores.device)
+    counts = (-(ticks[:, None] - ticks).square() / 1.8).exp() @ counts
+    share = (counts[..., 1] + 0.3) / (counts.sum(2) + 0.3)
+    return share.flip(1).cummin(1).values.flip(1)

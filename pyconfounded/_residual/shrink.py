@@ -1,0 +1,45 @@
+"""How much of an estimated batch term is sampling noise, and so stays in the data.
+
+Removing all of it makes the batches agree better than chance, which a classifier reads as easily as a difference. So
+the genes' z-scores are mapped by rank onto those that noise alone gives, and that much is left.
+"""
+
+import torch
+from torch import Tensor
+
+from .linalg import eye, normal_quantile
+
+
+def noise_share(sizes: Tensor, null: Tensor) -> Tensor:
+    """The share of each statistic that the null statistic of the same rank accounts for, along the last axis."""
+    limit = torch.empty_like(sizes).scatter_(-1, sizes.argsort(-1), null.sort(-1).values.expand_as(sizes))
+    return (limit / sizes.clamp_min(1e-9)).clamp_max(1)
+
+
+def new_and_fitted(share: Tensor) -> Tensor:
+    """The share to leave in new samples, stacked on the share to leave in those that the model was fitted on.
+
+    The noise in an estimate is the fitted samples' own. A new sample doesn't have it, and is best served by the
+    posterior mean, which under a normal prior leaves the square of the share.
+    """
+    return torch.stack([share.square(), share])
+
+
+def _shared_part(estimates: Tensor, errors: Tensor, traits: Tensor) -> Tensor:
+    """The part of batches x genes x columns estimates that follows the genes' traits, by weighted least squares."""
+    basis = traits / errors[..., None]
+    basis = basis / (basis.norm(dim=1, keepdim=True) + 1e-9)
+    gram = basis.mT @ basis + 1e-3 * eye(traits.shape[1], traits)
+    return basis @ torch.linalg.solve(gram, basis.mT @ (estimates / errors[..., None])) * errors[..., None]
+
+
+def leftover(estimates: Tensor, errors: Tensor, traits: Tensor) -> Tensor:
+    """What to leave of batches x genes estimates, for new and for fitted samples.
+
+    Whatever follows the genes' `traits` is shared between genes, so it is no noise, and none of it is left.
+    """
+    genes = estimates.shape[1]
+    rest = estimates - _shared_part(estimates[..., None], errors, traits)[..., 0]
+    null = normal_quantile(0.5 + (torch.arange(genes, device=rest.device) + 0.5) / (2 * genes))
+    left = (rest * new_and_fitted(noise_share((rest / errors).abs(), null))).permute(1, 2, 0)
+    return (left - _shared_part(left, errors, traits)).permute(2, 0, 1)

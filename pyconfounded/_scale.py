@@ -1,0 +1,66 @@
+"""Take counts and linear values to the log scale on which they are corrected, and back."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ._matrix import Matrix, stored_values
+
+SCALES = ("auto", "counts", "log", "linear")
+LARGEST_LOG = 50.0
+
+
+def choose(matrix: Matrix, asked: str) -> str:
+    """Negative values mean log, whole numbers mean counts, a value over 50 means linear, and the rest is log."""
+    if asked == "log":
+        return asked
+    if any((part < 0).any() for part in stored_values(matrix)):
+        if asked == "auto":
+            return "log"
+        raise ValueError(f'The matrix has negative values, so its scale can\'t be "{asked}". Use scale="log".')
+    if asked == "linear":
+        return asked
+    if matrix.dtype.kind != "f" or not any((part > np.floor(part)).any() for part in stored_values(matrix)):
+        return "counts"
+    if asked == "counts":
+        raise ValueError('The matrix has fractions, so it doesn\'t hold counts. Use scale="linear" for those.')
+    return "linear" if any((part > LARGEST_LOG).any() for part in stored_values(matrix)) else "log"
+
+
+@dataclass
+class Scale:
+    name: str
+    unit: float = 1.0  # the median depth of counts, or a low value of linear data
+
+    @classmethod
+    def fit(cls, name: str, values: Tensor) -> "Scale":
+        if name == "log":
+            return cls(name)
+        sizes = values.nansum(1) if name == "counts" else values[:: len(values) // 200 + 1]
+        sizes = sizes[sizes > 0]
+        rank = 1 + int(len(sizes) * (0.5 if name == "counts" else 0.1))
+        return cls(name, float(sizes.kthvalue(rank).values) if len(sizes) else 1.0)
+
+    def _size(self, values: Tensor) -> Tensor | float:
+        if self.name != "counts":
+            return self.unit
+        return (values.nansum(1, keepdim=True, dtype=torch.float64).clamp_min(1) / self.unit).float()
+
+    def depth(self, values: Tensor) -> Tensor:
+        """A protected column for counts, since a sample keeps its depth and its zeros follow from that."""
+        size = self._size(values)
+        return size.log() if isinstance(size, Tensor) else values[:, :0]
+
+    def to_log(self, values: Tensor) -> Tensor:
+        return values if self.name == "log" else (values / self._size(values)).log1p_()
+
+    def from_log(self, corrected: Tensor, values: Tensor, draws: Tensor | None) -> Tensor:
+        """Undo `to_log(values)` on their correction. Counts are rounded up or down by `draws`, without bias."""
+        if self.name == "log":
+            return corrected
+        linear = corrected.expm1().mul_(self._size(values))
+        if draws is None:
+            return linear
+        return torch.maximum(linear.add_(draws).floor_(), (corrected > 0).float())

@@ -1,0 +1,141 @@
+"""The main call."""
+
+from typing import Any
+
+import pandas as pd
+from anndata import AnnData
+
+from .. import __version__
+from .._annotated import Names, design_of, matrix_of
+from .._design import Design, as_names, label, nested
+from .._files import PathLike, check_writable
+from .._matrix import check_memory, same_format
+from .._messages import listed, require, warn
+
+UNS_VERSION = 1
+
+
+def _warn_of_nested_columns(obs: pd.DataFrame, design: Design) -> None:
+    """A column with one value per batch loses its effect along with the batches'."""
+    guards = [column for _, column in design.protect.items()]
+    lost = [
+        name
+        for name, column in obs.items()
+        if name not in {*design.batch, *design.protect, *design.remove}
+        and 1 < column.astype(str).nunique() <= len(design.combined().categories)
+        and any(nested(batch, column.astype(str)) for _, batch in design.batch.items())
+        and not any(nested(guard, column.astype(str)) for guard in guards)
+    ]
+    if lost:
+        warn(
+            f"Each batch holds one value of {listed(lost)}, so those differences are removed along with the batch "
+            "effect. If they are biology, keep them with `protect=`, which needs several batches per group."
+        )
+
+
+def confounded(
+    adata: AnnData,
+    batch_key: Names = "batch",
+    *,
+    method: str = "residual",
+    layer: str | None = None,
+    key_added: str = "confounded",
+    protect: Names = (),
+    remove: Names = (),
+    reference: object = None,
+    scale: str = "auto",
+    output: str = "both",
+    mask_var: Any = None,
+    save_model: PathLike | None = None,
+    device: str | None = None,
+    random_state: int | None = 0,
+    copy: bool = False,
+) -> AnnData | None:
+    """Remove batch effects from the genes, and compute a batch-free embedding.
+
+    Whatever differs between batches is removed, biology too, unless it is protected. Test differential expression on
+    the raw values, with the batch in the model.
+
+    Parameters
+    ----------
+    adata
+        Samples x genes, dense or sparse. NaN is a missing value.
+    batch_key
+        The obs column that holds the batch, or several, coarsest first.
+    method
+        `"residual"`.
+    layer
+        The layer to correct, instead of `X`.
+    key_added
+        The name to store the results under.
+    protect
+        obs columns whose effect must stay. Numbers are taken as amounts, and anything else as groups.
+    remove
+        obs columns of continuous confounders, whose linear effect is taken out.
+    reference
+        A batch, of the first key, that stays as it is. The others move to it.
+    scale
+        `"counts"`, `"linear"` (TPM, fractional counts) or `"log"` (also z-scores). `"auto"` takes log if any value is
+        negative, else counts if all are whole, else linear if any is over 50, else log.
+    output
+        `"both"`, or `"embedding"` to skip the genes.
+    mask_var
+        The genes that define the state, as a boolean array or the name of such a var column. Every gene is corrected.
+    save_model
+        A file to save the model to, for `Confounded.load`.
+    device
+        A torch device. `None` takes a GPU if there is one.
+    random_state
+        The seed.
+    copy
+        Return a copy with the results, and leave `adata` as it is.
+
+    Returns
+    -------
+    `None`, or the copy. `X` is never changed. These are set:
+
+    `layers[key_added]`
+        The corrected genes, on the scale of the input, and sparse if that is.
+    `obsm["X_" + key_added]`
+        The state, for `scanpy.pp.neighbors(use_rep=...)`.
+    `uns[key_added]`
+        `version`, `params`, `diagnostics` and `losses`, which docs/python.md lists.
+    """
+    from .._estimator import Confounded  # torch takes seconds to import
+
+    matrix, design = matrix_of(adata, layer), design_of(adata, batch_key, protect, remove)
+    require(output, ("both", "embedding"), "output")
+    if not key_added or "/" in key_added or key_added == layer:
+        raise ValueError("`key_added` must be a name without a slash, and not that of the input layer.")
+    if isinstance(mask_var, str):
+        require(mask_var, adata.var.columns, "var column")
+        mask_var = adata.var[mask_var].to_numpy()
+    if save_model is not None:
+        check_writable(save_model)
+    if output == "both":
+        check_memory(matrix)
+
+    columns = {"batch_key": list(design.batch), "protect": as_names(protect), "remove": as_names(remove)}
+    options: dict[str, Any] = {"method": method, "reference": reference, "scale": scale, "mask_var": mask_var}
+    model = Confounded(device=device, random_state=random_state, **options).set_params(**columns)
+    model._fit(matrix, adata.var_names, design, state_only=output == "embedding" and save_model is None)
+    if model.diagnostics_["corrected"]:
+        _warn_of_nested_columns(adata.obs, design)
+    fixed, state = model._model.transform(matrix, design) if output == "both" else (None, model._model.embed(matrix, design))
+    if save_model is not None:
+        model.save(save_model)
+
+    params = columns | {"method": method, "scale": model.scale_, "output": output, "random_state": model._model.seed}
+    optional = {"layer": layer, "reference": None if reference is None else label(reference), "mask_var": mask_var}
+    adata = adata.copy() if copy else adata
+    if fixed is not None:
+        adata.layers[key_added] = same_format(fixed, adata.X if layer is None else adata.layers[layer])
+    adata.obsm[f"X_{key_added}"] = state
+    adata.uns[key_added] = {
+        "version": UNS_VERSION,
+        "package_version": __version__,
+        "params": params | {name: value for name, value in optional.items() if value is not None},
+        "diagnostics": model.diagnostics_,
+        "losses": model._model.losses(),
+    }
+    return adata if copy else None

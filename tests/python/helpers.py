@@ -1,0 +1,39 @@
+import numpy as np
+import scipy.sparse as sp
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.model_selection import cross_val_score
+
+import pyconfounded as pc
+
+
+def dense(matrix):
+    return matrix.toarray() if sp.issparse(matrix) else np.asarray(matrix)
+
+
+def log_normalised(counts):
+    counts = sp.csr_matrix(counts)
+    return sp.csr_matrix(sp.diags(1e4 / counts.sum(1).A1) @ counts).log1p().astype(np.float32)
+
+
+def corrected(adata, *args, **options):
+    return dense(pc.pp.confounded(adata, *args, copy=True, **options).layers[options.get("key_added", "confounded")])
+
+
+def error(values, truth):
+    """The share of the truth's variance that no straight line per gene from `values` recovers."""
+    a, b = (dense(x) - dense(x).mean(0) for x in (truth, values))
+    return 1 - ((a * b).sum(0) ** 2 / np.maximum((b * b).sum(0), 1e-12)).sum() / (a * a).sum()
+
+
+def difference(values, rows):
+    values, rows = dense(values), np.asarray(rows)
+    return values[rows].mean(0) - values[~rows].mean(0)
+
+
+def slope(after, before):
+    return after @ before / (before @ before)
+
+
+def forest_auc(values, is_batch):
+    forest = RandomForestClassifier(60, min_samples_leaf=2, random_state=0)
+    return cross_val_score(forest, dense(values), np.asarray(is_batch), cv=3, scoring="roc_auc").mean()

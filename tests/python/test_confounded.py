@@ -1,0 +1,159 @@
+"""The main call: what it writes, and what it tells the user."""
+
+import random
+import subprocess
+import sys
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+import torch
+from helpers import corrected, dense, error, forest_auc, log_normalised
+
+import pyconfounded as pc
+from pyconfounded._residual import glm
+
+
+def test_import_does_not_load_torch():
+    code = "import sys, pyconfounded as pc; pc.pp.confounded; pc.datasets.bladder(); sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("kind", [sp.csr_matrix, sp.csc_matrix, sp.csr_array])
+def test_sparse_gives_sparse_with_the_values_of_dense(cells, kind):
+    before = dense(cells.X)
+    cells.X = kind(cells.X)
+    assert pc.pp.confounded(cells) is None
+    fixed = cells.layers["confounded"]
+    assert type(fixed) is kind
+    assert fixed.data.min() > 0
+    assert fixed.nnz == pytest.approx(cells.X.nnz, rel=0.05)
+    np.testing.assert_array_equal(dense(cells.X), before)
+    np.testing.assert_array_equal(dense(fixed), corrected(ad.AnnData(before, cells.obs)))
+
+
+@pytest.mark.filterwarnings("ignore:.*[Zz]arr")
+@pytest.mark.parametrize("form", ["h5ad", "zarr"])
+def test_result_survives_writing(cells, tmp_path, form):
+    cells.obs["batch"] = cells.obs["batch"].cat.rename_categories(["run 1/2", "é"])
+    pc.pp.confounded(cells, protect="label", reference="é", mask_var=np.arange(cells.n_vars) < 100)
+    getattr(cells, f"write_{form}")(tmp_path / f"out.{form}")
+    back = getattr(ad, f"read_{form}")(tmp_path / f"out.{form}")
+    np.testing.assert_array_equal(dense(back.layers["confounded"]), dense(cells.layers["confounded"]))
+    np.testing.assert_array_equal(back.obsm["X_confounded"], cells.obsm["X_confounded"])
+    assert list(back.uns["confounded"]["diagnostics"]["batches"]["batch"].sort_values()) == ["run 1/2", "é"]
+    assert back.uns["confounded"]["params"]["reference"] == "é"
+
+
+def test_hides_the_batch_from_a_forest_and_nears_the_truth():
+    adata = pc.datasets.simulate(800, 200, nonlinear=0.4, scale="counts")
+    adata.X, truth = log_normalised(adata.X), log_normalised(adata.layers["truth"])
+    pc.pp.confounded(adata)
+    first = adata.obs["batch"] == "batch0"
+    assert forest_auc(adata.X, first) > 0.99
+    assert 0.35 < forest_auc(adata.layers["confounded"], first) < 0.7
+    assert 0.3 < forest_auc(adata.obsm["X_confounded"], first) < 0.7
+    assert error(adata.layers["confounded"], truth) < error(adata.X, truth)
+    told = adata.uns["confounded"]
+    assert told["diagnostics"]["auc_before"] > 0.95 > 0.7 > told["diagnostics"]["auc_after"]
+    assert len(told["losses"]["discriminator"]) > 0
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("size", [40, 500])
+def test_recovers_the_truth_under_unequal_composition(seed, size):
+    adata = pc.datasets.simulate(size, 300, imbalance=0.6, nonlinear=0.1, random_state=seed)
+    centred = adata.to_df().groupby(adata.obs["batch"], observed=True).transform(lambda gene: gene - gene.mean())
+    truth = adata.layers["truth"]
+    assert error(corrected(adata), truth) < 0.6 * min(error(adata.X, truth), error(centred, truth))
+
+
+@pytest.mark.parametrize("scale", ["log", "counts"])
+@pytest.mark.parametrize("imbalance", [0, 0.7])
+def test_composition_alone_is_left_exactly_as_it_is(scale, imbalance, caplog):
+    adata = pc.datasets.simulate(300, 200, linear=0, imbalance=imbalance, scale=scale)
+    np.testing.assert_array_equal(corrected(adata), dense(adata.X))
+    assert "Nothing needed correcting" in caplog.text
+
+
+def test_a_difference_in_spread_alone_is_corrected():
+    rng = np.random.default_rng(0)
+    batch = np.arange(200) % 2
+    values = rng.normal(size=(200, 100)) * (1 + batch[:, None])
+    fixed = pc.Confounded().fit_transform(values, batch=batch)
+    assert fixed[batch == 1].std() / fixed[batch == 0].std() == pytest.approx(1, abs=0.05)
+
+
+def test_diagnostics_are_those_of_the_output(cells, caplog):
+    pc.pp.confounded(cells)
+    told, raw, fixed = cells.uns["confounded"]["diagnostics"], dense(cells.X), dense(cells.layers["confounded"])
+    assert told["moved"] == pytest.approx(np.mean((fixed - raw) ** 2) / raw.var(0).mean(), rel=1e-3)
+    assert told["zeros_filled"] == pytest.approx((fixed[raw == 0] != 0).mean())
+    assert told["values_zeroed"] == pytest.approx((fixed[raw != 0] == 0).mean())
+    assert "biology too, unless it is protected" in caplog.text
+
+
+def test_seed_decides_the_output_and_global_random_state_is_untouched():
+    adata = pc.datasets.simulate(400, 80, scale="counts")
+
+    def states():
+        return random.getstate(), np.random.get_state()[1].tobytes(), torch.get_rng_state().tolist()  # noqa: NPY002
+
+    before = states()
+    first, again, other = (corrected(adata, random_state=seed) for seed in (1, 1, 2))
+    assert states() == before
+    np.testing.assert_array_equal(first, again)
+    assert (first != other).any()
+
+
+def test_embedding_alone_is_the_same_embedding(cells):
+    both, alone = (pc.pp.confounded(cells, output=output, copy=True) for output in ("both", "embedding"))
+    np.testing.assert_array_equal(alone.obsm["X_confounded"], both.obsm["X_confounded"])
+    assert "confounded" not in alone.layers
+    assert not cells.uns
+
+
+def test_layer_key_and_saved_model(bulk, tmp_path):
+    expected = corrected(bulk)
+    bulk.layers["log"], bulk.X = bulk.X, None
+    pc.pp.confounded(bulk, layer="log", key_added="fixed", save_model=tmp_path / "model")
+    np.testing.assert_array_equal(bulk.layers["fixed"], expected)
+    model = pc.Confounded.load(tmp_path / "model")
+    np.testing.assert_array_equal(model.transform(bulk.layers["log"], batch=bulk.obs["batch"]), expected)
+    np.testing.assert_array_equal(model.transform(pd.concat([bulk.to_df("log"), bulk.obs["batch"]], axis=1)), expected)
+
+
+def test_mask_var_defines_the_state_and_every_gene_is_corrected(bulk):
+    bulk.var["variable"] = np.arange(bulk.n_vars) < 60
+    masked = pc.pp.confounded(bulk, mask_var="variable", copy=True)
+    alone = pc.pp.confounded(bulk[:, :60], copy=True)
+    np.testing.assert_allclose(masked.obsm["X_confounded"], alone.obsm["X_confounded"], atol=1e-3)
+    truth = bulk.layers["truth"][:, 60:]
+    assert error(masked.layers["confounded"][:, 60:], truth) < error(bulk.X[:, 60:], truth) / 4
+
+
+def test_bfloat16_products_change_little(cells, monkeypatch):
+    results = []
+    for dtype in (torch.float32, torch.bfloat16):
+        monkeypatch.setattr(glm, "product_dtype", lambda _, dtype=dtype: dtype)
+        results.append(corrected(cells))
+    assert 0 < np.mean((results[0] - results[1]) ** 2) < 0.03 * np.mean((results[0] - dense(cells.X)) ** 2)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+def test_a_gpu_model_corrects_and_loads_on_a_cpu(tmp_path):
+    adata = pc.datasets.simulate(600, 200)
+    fixed = corrected(adata, device="cuda", save_model=tmp_path / "model")
+    assert error(fixed, adata.layers["truth"]) < 0.05
+    model = pc.Confounded.load(tmp_path / "model", device="cpu")
+    np.testing.assert_allclose(model.transform(adata.X, batch=adata.obs["batch"]), fixed, atol=1e-2)
+
+
+def test_real_chemistries_are_hidden(real):
+    adata = real("pbmc_3chem")
+    pc.pp.confounded(adata)
+    part = adata[(adata.obs["label"] == "T_CD4") & (adata.obs["batch"] != "3pv1")]
+    assert forest_auc(part.X, part.obs["batch"] == "5p") > 0.99
+    assert 0.3 < forest_auc(part.layers["confounded"], part.obs["batch"] == "5p") < 0.7
