@@ -27,7 +27,7 @@ class Link:
 def _tiles(groups: Tensor, size: int) -> list[tuple[Tensor, int]]:
     """Positions of the rows of one group at a time, padded to `size` by repeats, with the number of real ones.
 
-    One shape for every product makes a row's output the same, to the bit, whatever rows come with it.
+    With one shape for every product, other rows can't change how a row's values round, and so tip one to zero.
     """
     order = groups.argsort(stable=True)
     tiles = [tile for rows in order.split(groups.unique(return_counts=True)[1].tolist()) for tile in rows.split(size)]

@@ -29,7 +29,9 @@ def as_columns(values: Any, name: str, count: int) -> pd.DataFrame:
         values = pd.DataFrame(values).rename(columns=lambda at: f"{name}{at or ''}")
     frame = pd.DataFrame(values).rename(columns=str).reset_index(drop=True)
     if len(frame) != count:
-        raise ValueError(f"`{name}` has {len(frame):,} values for {count:,} samples. Samples must be the matrix's rows.")
+        raise ValueError(
+            f"`{name}` has {len(frame):,} values for {count:,} samples. Samples must be the matrix's rows."
+        )
     return frame
 
 
@@ -112,7 +114,9 @@ def _check_batches(name: str, batch: pd.Categorical) -> None:
     sizes = batch.value_counts()
     lone = sizes.index[sizes == 1]
     if len(sizes) < 2:
-        raise ValueError(f"The column {name!r} holds one batch only, {listed(sizes.index)}. Correction needs two or more.")
+        raise ValueError(
+            f"The column {name!r} holds one batch only, {listed(sizes.index)}. Correction needs two or more."
+        )
     if len(lone) > len(batch) / 2:
         raise ValueError(
             f"The column {name!r} has {len(sizes):,} values for {len(batch):,} samples, so it looks like sample ids "
@@ -134,8 +138,9 @@ def _check_protected(batch: pd.Series, protected: pd.Series) -> None:
         table = cross_table(batch, protected)
         if nested(protected, batch):
             raise ValueError(
-                f"Each group of {protected.name!r} lies in one batch of {batch.name!r}, so the two can't be told apart. "
-                f"Correct without protecting it, or leave the data as it is.\n{table.to_string(max_rows=20, max_cols=12)}"
+                f"Each group of {protected.name!r} lies in one batch of {batch.name!r}, so the two can't be told "
+                "apart. Correct without protecting it, or leave the data as it is.\n"
+                + table.to_string(max_rows=20, max_cols=12)
             )
         uneven = association(table.to_numpy()) > UNEVEN and chi2_contingency(table, correction=False).pvalue < 0.2
     if uneven:

@@ -18,6 +18,10 @@ ROWS = 900
 GENES = 500
 BATCHES = 12
 POOR_OVERLAP = 0.25
+STILL_VISIBLE = (
+    " The batches differ in ways that samples also differ inside them. If you know that they hold the same kinds of "
+    "sample, that is a batch effect all the same, and pp.combat removes it."
+)
 
 
 def _detectability(values: np.ndarray, batch: np.ndarray, clusters: np.ndarray, seed: int) -> float:
@@ -54,7 +58,10 @@ def diagnose(model: Model, fit: Fit, matrix: Matrix, design: Design) -> dict[str
         axes = model.chains[0].links[-1].stage
         genes = axes.state_genes.cpu().numpy()
         before = model.scale.to_log(torch.as_tensor(raw)).numpy()[:, genes]
-        before, after = np.nan_to_num(before - axes.centre.cpu().numpy()) @ axes.axes.cpu().numpy(), model.embed(part, design[some])
+        before, after = (
+            np.nan_to_num(before - axes.centre.cpu().numpy()) @ axes.axes.cpu().numpy(),
+            model.embed(part, design[some]),
+        )
         filled = emptied = 0.0
     else:
         raw, fixed = (dense_rows(values, slice(None)) for values in (part, model.transform(part, design[some])[0]))
@@ -64,7 +71,9 @@ def diagnose(model: Model, fit: Fit, matrix: Matrix, design: Design) -> dict[str
     means = np.nansum(before, 0) / np.maximum((~np.isnan(before)).sum(0), 1)
     before, after = (np.nan_to_num(values - means).astype(np.float32) for values in (before, after))
     genes, clusters = rng.permutation(before.shape[1])[:GENES], fit.findings[-1].clusters.cpu().numpy()[some]
-    auc = [_detectability(np.ascontiguousarray(v[:, genes]), batch[some], clusters, model.seed) for v in (before, after)]
+    auc = [
+        _detectability(np.ascontiguousarray(v[:, genes]), batch[some], clusters, model.seed) for v in (before, after)
+    ]
     keys = zip(design.batch.items(), fit.findings, strict=True)
     return {
         "corrected": any(found.found for found in fit.findings) or bool(model.removed),
@@ -98,16 +107,22 @@ def announce(diagnostics: dict[str, Any], scale: str, *, genes: bool) -> None:
         log.info(
             f"Nothing needed correcting: the batches in {names} differ no more than their composition and chance "
             f"explain (batch AUC {before:.2f}, where 0.50 is chance). The values, taken as {scale}, are unchanged."
+            + (STILL_VISIBLE if before > 0.75 else "")
         )
         return
+    raw = "counts" if scale == "counts" else "values"
     zeros = diagnostics["zeros_filled"], diagnostics["values_zeroed"]
     log.info(
         f"Corrected {names}, with the values taken as {scale}. Batch AUC on held-out samples went from {before:.2f} to "
         f"{diagnostics['auc_after']:.2f} (0.50 is chance). The {'data' if genes else 'embedding'} moved by "
         f"{diagnostics['moved']:.1%} of its variance"
-        + (f"; {zeros[0]:.1%} of zeros were filled and {zeros[1]:.1%} of other values zeroed.\n" if any(zeros) else ".\n")
+        + (
+            f"; {zeros[0]:.1%} of zeros were filled and {zeros[1]:.1%} of other values zeroed.\n"
+            if any(zeros)
+            else ".\n"
+        )
         + "Whatever differs between batches is removed, biology too, unless it is protected. "
-        + f"Test differential expression on the raw {'counts' if scale == 'counts' else 'values'}, with batch in the model."
+        + f"Test differential expression on the raw {raw}, with batch in the model."
     )
     apart = batches[(batches["overlap"] < POOR_OVERLAP) & (batches["fitted_samples"] > 1)]
     if len(apart):

@@ -24,7 +24,7 @@ def _device(asked: str | torch.device | None) -> torch.device:
     if asked is None:
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     kind, _, index = str(asked).partition(":")
-    if kind == "cpu" or kind == "cuda" and (index or "0") in map(str, range(torch.cuda.device_count())):
+    if kind == "cpu" or (kind == "cuda" and (index or "0") in map(str, range(torch.cuda.device_count()))):
         return torch.device(asked)
     raise ValueError(f'torch has no device {str(asked)!r} that Confounded can use here. Use "cpu", or None.')
 
@@ -32,8 +32,8 @@ def _device(asked: str | torch.device | None) -> torch.device:
 class Confounded(TransformerMixin, BaseEstimator):
     """Remove batch effects from a samples x genes matrix: an array, a DataFrame or a sparse matrix.
 
-    Give the design either as values, to the `batch`, `protect` and `remove` arguments of the methods, or as the names of
-    columns of a DataFrame, here. Named columns are left out of the output, and reach the estimator in any Pipeline.
+    Give the design either as values, to the `batch`, `protect` and `remove` arguments of the methods, or as the names
+    of columns of a DataFrame, here. Named columns are left out of the output, and reach the estimator in any Pipeline.
     `transform` needs the same design columns as `fit`, the protected ones too. So never protect what a later step
     of a Pipeline predicts.
 
@@ -122,8 +122,8 @@ class Confounded(TransformerMixin, BaseEstimator):
         if not isinstance(seed, int | np.integer):
             seed = (np.random.RandomState() if seed is None else check_random_state(seed)).randint(2**31)
         design.check(self.reference)
-        options = {"scale": scale, "reference": self.reference, "state_genes": mask, "seed": int(seed) % 2**32}
-        model, fit = Model.fit(matrix, design, device=device, genes=not state_only, **options)
+        options: dict[str, Any] = {"scale": scale, "reference": self.reference, "seed": int(seed) % 2**32}
+        model, fit = Model.fit(matrix, design, state_genes=mask, device=device, genes=not state_only, **options)
         self._adopt(model, None if genes is None else list(genes.astype(str)))
         self.diagnostics_ = _diagnostics.diagnose(self._model, fit, matrix, design)
         _diagnostics.announce(self.diagnostics_, scale, genes=not state_only)
@@ -132,7 +132,7 @@ class Confounded(TransformerMixin, BaseEstimator):
     def _adopt(self, model: Model, genes: list[str] | None) -> None:
         self._model: Model = _store.to_device(model, _device(self.device))
         self.scale_, self.n_features_in_ = model.scale.name, len(model.constant)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if genes is not None:
             self.feature_names_in_ = np.array(genes, object)
 
@@ -150,10 +150,14 @@ class Confounded(TransformerMixin, BaseEstimator):
         known = pd.Index(getattr(self, "feature_names_in_", []))
         if genes is None or known.empty or known.equals(genes := genes.astype(str)):
             if matrix.shape[1] != self.n_features_in_:
-                raise ValueError(f"The model was fitted on {self.n_features_in_:,} genes, and X has {matrix.shape[1]:,}.")
+                raise ValueError(
+                    f"The model was fitted on {self.n_features_in_:,} genes, and X has {matrix.shape[1]:,}."
+                )
             return matrix, None
         if len(missing := known.difference(genes, sort=False)):
-            raise ValueError(f"X lacks the genes {listed(missing)}. Add them as NaN, or fit on the genes that are shared.")
+            raise ValueError(
+                f"X lacks the genes {listed(missing)}. Add them as NaN, or fit on the genes that are shared."
+            )
         if len(extra := genes.difference(known, sort=False)):
             raise ValueError(f"The model was not fitted on the genes {listed(extra)}. Drop them.")
         if not (known.is_unique and genes.is_unique):
@@ -170,7 +174,9 @@ class Confounded(TransformerMixin, BaseEstimator):
             return same_format(fixed, X)
         return pd.DataFrame(fixed if back is None else fixed[:, back], index=X.index, columns=genes)
 
-    def fit_transform(self, X: Any, y: Any = None, *, batch: Any = None, protect: Any = None, remove: Any = None) -> Any:
+    def fit_transform(
+        self, X: Any, y: Any = None, *, batch: Any = None, protect: Any = None, remove: Any = None
+    ) -> Any:
         """`fit`, then `transform`."""
         matrix, genes, design = self._split(X, batch, protect, remove)
         check_memory(matrix)

@@ -20,12 +20,14 @@ def as_matrix(data: Any) -> Matrix:
     if isinstance(data, pd.DataFrame):
         text = [name for name, dtype in data.dtypes.items() if not pd.api.types.is_numeric_dtype(dtype)]
         if text:
-            raise ValueError(f"The columns {listed(text)} aren't numbers. Drop them, or name them as batch or protected.")
+            raise ValueError(
+                f"The columns {listed(text)} aren't numbers. Drop them, or name them as batch or protected."
+            )
         plain = all(isinstance(dtype, np.dtype) and dtype.kind != "b" for dtype in data.dtypes)
         data = data.to_numpy() if plain else data.to_numpy(float, na_value=np.nan)
     elif type(data).__module__.startswith(("anndata._core.sparse_dataset", "h5py", "zarr", "dask")):
         raise TypeError("The matrix is on disk or lazy. Load it first, for example with adata.to_memory().")
-    matrix = data.tocsr() if sp.issparse(data) else np.asarray(data)
+    matrix: Matrix = data.tocsr() if sp.issparse(data) else np.asarray(data)
     if matrix.ndim != 2 or 0 in matrix.shape:
         raise ValueError(f"Expected a matrix of samples x genes, but its shape is {matrix.shape}.")
     if matrix.dtype.kind not in "fiub":
@@ -76,7 +78,7 @@ def check_memory(matrix: Matrix) -> None:
     needed = 2.2 * matrix.nnz * (size + 4) if sp.issparse(matrix) else matrix.size * size
     if needed > (free := psutil.virtual_memory().available):
         raise MemoryError(
-            f"The corrected matrix needs {needed / 2**30:,.1f} GiB, and {free / 2**30:,.1f} GiB are free. To stream it, "
-            "fit pyconfounded.Confounded once, then transform and write a block of rows at a time. "
+            f"The corrected matrix needs {needed / 2**30:,.1f} GiB, and {free / 2**30:,.1f} GiB are free. To stream "
+            "it, fit pyconfounded.Confounded once, then transform and write a block of rows at a time. "
             'Or ask for output="embedding".'
         )

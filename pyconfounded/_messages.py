@@ -41,5 +41,7 @@ def require(name: object, known: Iterable[object], kind: str) -> None:
         return
     folded = {str(other).casefold(): other for other in known}
     close = [folded[match] for match in difflib.get_close_matches(str(name).casefold(), folded, n=3)]
-    hint = f"Did you mean {listed(close)}?" if close else f"There is {listed(known, 10)}." if known else "There is none."
+    hint = (
+        f"Did you mean {listed(close)}?" if close else f"There is {listed(known, 10)}." if known else "There is none."
+    )
     raise ValueError(f"There is no {kind} {str(name)!r}. {hint}")

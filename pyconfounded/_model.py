@@ -52,6 +52,7 @@ class Anchors:
     values: Tensor
     groups: Tensor
     kept: Tensor
+    depth: Tensor
 
 
 @dataclass
@@ -86,12 +87,14 @@ class Model:
 
     def _rows(self, values: Tensor, groups: Tensor, kept: Tensor, removed: Tensor) -> Rows:
         keys = draws.row_keys(values)
-        return Rows(torch.zeros_like(keys), groups, torch.cat([kept, self.scale.depth(values)], 1), removed, keys)
+        return Rows(torch.zeros_like(keys), groups, kept, removed, self.scale.depth(values), keys)
 
     def _settings(self, reference: int | None, *, genes: bool) -> Settings:
         generator = torch.Generator(self.constant.device).manual_seed(self.seed)
         # Fading would make other batches unlike a reference, and counts have no values between 0 and 1 to fade to.
-        return Settings(reference, self.state_genes, reference is None and self.scale.name != "counts", genes, generator)
+        return Settings(
+            reference, self.state_genes, reference is None and self.scale.name != "counts", genes, generator
+        )
 
     @classmethod
     def fit(
@@ -120,8 +123,13 @@ class Model:
             [],
         )
         design = design[chosen]
-        keys, rows = [labels(column) for _, column in design.batch.items()], self._rows(values, *self._covariates(design))
-        settings = self._settings(None if reference is None else keys[0].categories.get_loc(label(reference)), genes=genes)
+        keys, rows = (
+            [labels(column) for _, column in design.batch.items()],
+            self._rows(values, *self._covariates(design)),
+        )
+        settings = self._settings(
+            None if reference is None else keys[0].categories.get_loc(label(reference)), genes=genes
+        )
         values = self.scale.to_log(values)
         with _progress("Fitting") as done:
             chain, findings = Chain.fit(values, keys, rows, settings, done)
@@ -130,7 +138,7 @@ class Model:
             size = min(ANCHOR_ROWS, max(ANCHOR_VALUES // values.shape[1], 200))
             some = self._tensor(np.random.default_rng(seed).permutation(len(values))[:size])
             corrected, _ = chain(values[some], self._route(design)[1][some], rows[some])
-            self.anchors = Anchors(corrected, rows.groups[some], rows.kept[some])
+            self.anchors = Anchors(corrected, rows.groups[some], rows.kept[some], rows.depth[some])
         return self, Fit(chosen, findings)
 
     def losses(self) -> dict[str, np.ndarray]:
@@ -148,9 +156,13 @@ class Model:
         design, values, anchors = design[new], self._tensor(dense_rows(matrix, new)), self.anchors
         batch, rows, count = design.combined(), self._rows(values, *self._covariates(design)), len(anchors.values)
         # Labels are never blank, so the anchors can have the blank one.
-        key = pd.Categorical.from_codes(np.r_[np.zeros(count, int), batch.codes.astype(int) + 1], ["", *batch.categories])
+        key = pd.Categorical.from_codes(
+            np.r_[np.zeros(count, int), batch.codes.astype(int) + 1], ["", *batch.categories]
+        )
         blank = rows.keys.new_zeros(count)
-        known = Rows(blank, anchors.groups, anchors.kept, rows.removed.new_zeros(count, len(self.removed)), blank)
+        known = Rows(
+            blank, anchors.groups, anchors.kept, rows.removed.new_zeros(count, len(self.removed)), anchors.depth, blank
+        )
         both = Rows(*(torch.cat(pair) for pair in zip(vars(known).values(), vars(rows).values(), strict=True)))
         values = torch.cat([anchors.values, self.scale.to_log(values)])
         with _progress("Adapting") as done:
@@ -164,7 +176,9 @@ class Model:
         if set(design.batch) == set(self.batch_names):
             design = replace(design, batch=design.batch[self.batch_names])
         keys = zip(design.batch.items(), self.chains[0].links, strict=True)
-        codes = np.stack([labels(column).set_categories(link.levels).codes for (_, column), link in keys], 1).astype(int)
+        codes = np.stack([labels(column).set_categories(link.levels).codes for (_, column), link in keys], 1).astype(
+            int
+        )
         route = np.where((codes >= 0).all(1), 0, -1)
         for at, chain in enumerate(self.chains[1:], 1):
             own = design.combined().set_categories(chain.links[0].levels).codes

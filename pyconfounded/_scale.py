@@ -57,10 +57,11 @@ class Scale:
         return values if self.name == "log" else (values / self._size(values)).log1p_()
 
     def from_log(self, corrected: Tensor, values: Tensor, draws: Tensor | None) -> Tensor:
-        """Undo `to_log(values)` on their correction. Counts are rounded up or down by `draws`, without bias."""
+        """Undo `to_log(values)` on their correction. Counts keep their total, and `draws` round them unbiased."""
         if self.name == "log":
             return corrected
         linear = corrected.expm1().mul_(self._size(values))
         if draws is None:
             return linear
+        linear *= values.nansum(1, keepdim=True) / linear.nansum(1, keepdim=True).clamp_min(1e-9)
         return torch.maximum(linear.add_(draws).floor_(), (corrected > 0).float())

@@ -11,7 +11,7 @@ from .parser import parse
 def main(argv: Sequence[str] | None = None) -> int:
     args = parse(list(sys.argv[1:] if argv is None else argv))
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(action="default", category=UserWarning):
             warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
             import_module(f".{args.command}", __name__).run(args)
     except (ValueError, OSError, MemoryError, ImportError) as error:

@@ -12,7 +12,9 @@ from .._files import atomic
 def run(args: Namespace) -> None:
     args.output.mkdir(parents=True, exist_ok=True)
     adata = datasets.bladder()
-    print(f"{adata.n_obs} bladder microarrays in 5 batches (bladderbatch), with the cancer status protected.", flush=True)
+    print(
+        f"{adata.n_obs} bladder microarrays in 5 batches (bladderbatch), with the cancer status protected.", flush=True
+    )
     pp.confounded(adata, "batch", protect="label")
     figure = Figure(figsize=(9, 7), layout="constrained")
     axes = figure.subplots(2, 2)

@@ -11,7 +11,7 @@ from .linalg import normal
 STEPS = 300
 MINIBATCH = 256
 MIN_SAMPLES = 300  # with fewer, a held-out fifth can't tell learning from memorising
-MOVE_COST = 0.4
+MOVE_COST = 0.3
 INPUT_NOISE = 0.1
 WIDTH = 96
 
@@ -23,6 +23,24 @@ def _layer(generator: torch.Generator, inputs: int, outputs: int, gain: float = 
 
 def _dense(values: Tensor, layer: Tensor) -> Tensor:
     return torch.addmm(layer[-1], values, layer[:-1])
+
+
+class _Adam:
+    """Adam on leaf tensors. The first use of torch.optim imports the compiler, which takes longer than a whole fit."""
+
+    def __init__(self, weights: list[Tensor], rate: float) -> None:
+        self.weights, self.rate, self.steps = [weight.requires_grad_() for weight in weights], rate, 0
+        self.sizes = [weight.numel() for weight in weights]
+        self.mean, self.square = weights[0].new_zeros(2, sum(self.sizes))
+
+    @torch.no_grad()
+    def step(self, gradients: tuple[Tensor, ...]) -> None:
+        gradient, self.steps = torch.cat([part.reshape(-1) for part in gradients]), self.steps + 1
+        self.mean.lerp_(gradient, 0.5)
+        self.square.lerp_(gradient.square_(), 0.01)
+        change = self.mean / (self.square / (1 - 0.99**self.steps)).sqrt_().add_(1e-8)
+        for weight, part in zip(self.weights, change.split(self.sizes), strict=True):
+            weight.sub_(part.view_as(weight), alpha=self.rate / (1 - 0.5**self.steps))
 
 
 @dataclass
@@ -49,10 +67,7 @@ def train(state: Tensor, batch: Tensor, composition: Tensor, moves: Tensor, gene
     losses = state.new_zeros(-(-STEPS // 10), 3)
     mover = Mover(weights[0], weights[1], weights[2], losses)
     average = [weight.clone() for weight in weights]
-    judging, moving = (
-        torch.optim.Adam([w.requires_grad_() for w in part], rate, betas=(0.5, 0.99), fused=True, maximize=maximize)
-        for part, rate, maximize in ((judge, 3e-3, False), (weights, 2e-3, True))
-    )
+    judging, moving = _Adam(judge, 3e-3), _Adam(weights, -2e-3)  # the mover climbs the discriminator's loss
 
     def play(index: Tensor, noise: Tensor | float) -> tuple[Tensor, Tensor]:
         move = mover(state[index], batch[index]) * moves[batch[index], None]
@@ -70,12 +85,10 @@ def train(state: Tensor, batch: Tensor, composition: Tensor, moves: Tensor, gene
         index = rest[torch.randint(len(rest), (MINIBATCH,), generator=generator, device=state.device)]
         with torch.enable_grad():
             loss, distance = play(index, INPUT_NOISE * normal(generator, MINIBATCH, rank))
-            (loss - MOVE_COST * distance).backward()
-        judging.step()
+            gradients = torch.autograd.grad(loss - MOVE_COST * distance, judge + weights if tells else judge)
+        judging.step(gradients[:3])
         if tells:
-            moving.step()
-        judging.zero_grad()
-        moving.zero_grad()
+            moving.step(gradients[3:])
         for mean, weight in zip(average, weights, strict=True):
             mean.lerp_(weight.detach(), 0.02)
     return Mover(average[0], average[1], average[2], losses)

@@ -11,7 +11,7 @@ from torch import Tensor
 from .glm import regress
 from .interplay import Interplay
 from .rows import Rows
-from .shrink import leftover
+from .shrink import leftover, shared_part
 from .target import Target
 
 
@@ -19,7 +19,7 @@ from .target import Target
 class Inputs:
     """What the decoder is told about samples."""
 
-    features: Tensor  # the biology: an intercept, the state, its clusters and the protected columns
+    features: Tensor  # the biology: an intercept, the state, its clusters, the protected columns and the depth
     nuisance: Tensor  # what the encoder took out beyond a shift, and the continuous confounders
 
     def __getitem__(self, index: slice) -> "Inputs":
@@ -62,6 +62,19 @@ class Linear:
         inputs = problem.inputs
         return self.own[problem.rows.batch].addmm_(inputs.features, self.biology).addmm_(inputs.nuisance, self.nuisance)
 
+    def aim(self, problem: Problem, traits: Tensor) -> Tensor:
+        """The batch terms of each batch's target.
+
+        Where batches differ in depth, only the part of a gene's slope on depth that like genes share is trusted across
+        that gap. The rest of the gap counts as batch effect.
+        """
+        aim, depth = problem.target.mix @ self.own, problem.rows.depth
+        if not depth.shape[1]:
+            return aim
+        slopes = self.biology[-1:]
+        peculiar = slopes - shared_part(slopes[..., None], torch.ones_like(slopes), traits)[..., 0]
+        return aim - problem.target.contrast @ problem.rows.means(depth) @ peculiar
+
     def traits(self, shared: Tensor, rank: int) -> Tensor:
         """Add the genes' loadings on the state: a shift along it is the encoder's finding, and no noise."""
         return torch.cat([shared, self.biology[1 : 1 + rank].T], 1)
@@ -88,7 +101,7 @@ class Detection:
         logit = Linear.fit(problem, detected, observed, logistic=True)
         if problem.corrects:
             own, base = logit.fitted(problem).sigmoid_(), problem.inputs.features @ logit.biology
-            counts, goal = rows.sums(own * observed), mix @ logit.own
+            counts, goal = rows.sums(own * observed), logit.aim(problem, traits)
             # An average of logits would lose detections. Solve for the target that keeps their number.
             for step in range(5):
                 chance = (base + goal[rows.batch]).sigmoid_().mul_(observed)
@@ -143,8 +156,8 @@ class Level:
             goal = target.mix @ own + leftover(target.contrast @ own, target.error(0.5 / (counts + 3)), traits)
             # The state's axes were chosen to be the largest, so what they leave understates the noise.
             errors = target.error(variance * (1 + problem.rank / len(scores)) / (counts + 1))
-            left = leftover(target.contrast @ mean.own, errors, mean.traits(traits, problem.rank))
-            mean.goal = target.mix @ mean.own + left
+            aim = mean.aim(problem, traits)
+            mean.goal = aim + leftover(mean.own - aim, errors, mean.traits(traits, problem.rank))
         return cls(mean, own.exp(), goal.exp())
 
     def predict(self, inputs: Inputs, batch: int, fitted: bool, reference: int | None) -> tuple[Tensor, Tensor]:

@@ -41,7 +41,7 @@ def weigh(values: Tensor, rows: Rows, target: Target, generator: torch.Generator
     nested = (goal - goal.mean(0)) * sizes.sqrt()[:, None]
     axes = principal_axes(torch.cat([within, nested]), max(rank, 1), generator)
 
-    covariates = torch.cat([values @ axes[:, :rank], rows.protected, rows.removed], 1)
+    covariates = torch.cat([values @ axes[:, :rank], rows.protected, rows.removed, rows.depth], 1)
     inside, between = rows.centred(covariates), target.contrast @ rows.means(covariates)
     inverse = gram_inverse(inside)
     slopes = inverse @ (inside.T @ within)
@@ -62,7 +62,9 @@ def weigh(values: Tensor, rows: Rows, target: Target, generator: torch.Generator
     distance = leverage * freedom / own.clamp_min(0.5).square()
     separated = (sizes >= 5) & (distance > SEPARATED * (1 + 4 * rank / max(freedom, 1)))
     # Composition leaks past a finite number of axes, so the bar rises where the batches differ along them.
-    margin = 3 * (2 / genes) ** 0.5 + 0.5 * min(1.0, float(distance.max())) + 1.5 / max(freedom, 1)
+    # Protected groups name a part of it, and less is left to leak.
+    leak = (0.2 if rows.groups.shape[1] else 0.5) * min(1.0, float(distance.max()))
+    margin = 3 * (2 / genes) ** 0.5 + leak + 1.5 / max(freedom, 1)
     stands_out = separated | (sizes >= 5) & (ratios > 2 + 2 * margin)
     found = ratio > 1.15 + margin / contrasts**0.5 or bool(stands_out.any())
     return Evidence(axes, ratio, gaps.sum(1) * (1 - 1 / ratios.clamp_min(1)), separated, found)
@@ -73,7 +75,7 @@ def depth_differs(detected: Tensor, clusters: Tensor, rows: Rows, target: Target
 
     Depth varies inside batches as well, so `weigh` takes a difference in it for composition.
     """
-    depth, covariates = detected.mean(1, keepdim=True), torch.cat([clusters, rows.protected], 1)
+    depth, covariates = detected.mean(1, keepdim=True), torch.cat([clusters, rows.protected, rows.depth], 1)
     inside = rows.centred(covariates)
     residuals = depth - covariates @ gram_inverse(inside) @ (inside.T @ depth)
     gaps = (target.contrast @ rows.means(residuals))[:, 0].abs() / (rows.centred(residuals).std() + 1e-9)

@@ -12,7 +12,7 @@ def product_dtype(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        features = getattr(torch.cpu, "get_capabilities", dict)()  # older torch cannot tell
+        features: dict[str, bool] = getattr(torch.cpu, "get_capabilities", dict)()  # older torch cannot tell
         native = bool(features.get("amx_bf16") or features.get("avx512_bf16"))
     return torch.bfloat16 if native else torch.float32
 

@@ -14,7 +14,7 @@ EVENNESS = 0.7  # how hard a batch is spread evenly over nearby clusters; distan
 OFFSET_PRIOR = 4.0  # an offset seen in this many samples is halved
 SHIFT_CAP = 50.0  # a cluster's say in the shift levels off at this many samples
 GROUP_GAP = 4.0  # protected groups stand this many cluster widths apart
-NOISE_LEFT = 0.6  # below 1, as offsets are shrunk already and neighbouring clusters average their noise out
+NOISE_LEFT = 0.4  # below 1, as offsets are shrunk already and neighbouring clusters average their noise out
 
 
 def _kmeans(points: Tensor, clusters: int, generator: torch.Generator) -> Tensor:

@@ -11,16 +11,14 @@ REACH = 2.6  # tables span this many standard deviations on each side
 MAX_KNOTS = 32
 FADE_KNOTS = 11
 SIZE_PRIOR = 3.0  # the map of a batch with this many samples is halved
-NULL_SCALE = 0.3  # the state explains part of each gene, so less noise is left than in independent draws
+NOISE_LEFT = 0.1, 0.6  # in a gene that is mostly zeros, whose noise shows in its detection anyway, and in a full one
 
 
 def read(table: Tensor, scores: Tensor, gene: Tensor) -> Tensor:
     return look_up(table, gene, (scores + REACH) * ((table.shape[1] - 1) / (2 * REACH)))
 
 
-def fit_shape(
-    scores: Tensor, mask: Tensor, problem: Problem
-) -> Tensor:
+def fit_shape(scores: Tensor, mask: Tensor, problem: Problem) -> Tensor:
     """Batches x genes x knots: what to add to a score so that the batch has its target's distribution.
 
     That distribution is the pooled one, reweighted to the batch's own mean features, so composition is no difference.
@@ -50,8 +48,10 @@ def fit_shape(
     middle, density = (own + goal) / 2, (-knots.square() / 2).softmax(0)
     statistic = ((own - goal).square() / (middle * (1 - middle) + 0.01)) @ density / variance
     order = torch.arange(1, MAX_KNOTS + 1, device=scores.device)
-    null = NULL_SCALE * normal(generator, scores.shape[1], MAX_KNOTS).square() @ (1 / (order * (order + 1)))
-    removed = (1 - noise_share(statistic, null).sqrt()) * (target.moves * sizes / (sizes + SIZE_PRIOR))[:, None]
+    null = normal(generator, scores.shape[1], MAX_KNOTS).square() @ (1 / (order * (order + 1)))
+    rare, full = NOISE_LEFT
+    share = noise_share(statistic / (rare + (full - rare) * mask.mean(0).square()), null)
+    removed = (1 - share.sqrt()) * (target.moves * sizes / (sizes + SIZE_PRIOR))[:, None]
 
     tilt = 1e-3 * knots  # makes flat stretches invertible
     mapped = interpolate(own + tilt, goal + tilt, knots.expand_as(goal)).clamp(-REACH - 1, REACH + 1)

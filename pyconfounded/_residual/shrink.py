@@ -25,7 +25,7 @@ def new_and_fitted(share: Tensor) -> Tensor:
     return torch.stack([share.square(), share])
 
 
-def _shared_part(estimates: Tensor, errors: Tensor, traits: Tensor) -> Tensor:
+def shared_part(estimates: Tensor, errors: Tensor, traits: Tensor) -> Tensor:
     """The part of batches x genes x columns estimates that follows the genes' traits, by weighted least squares."""
     basis = traits / errors[..., None]
     basis = basis / (basis.norm(dim=1, keepdim=True) + 1e-9)
@@ -39,7 +39,7 @@ def leftover(estimates: Tensor, errors: Tensor, traits: Tensor) -> Tensor:
     Whatever follows the genes' `traits` is shared between genes, so it is no noise, and none of it is left.
     """
     genes = estimates.shape[1]
-    rest = estimates - _shared_part(estimates[..., None], errors, traits)[..., 0]
+    rest = estimates - shared_part(estimates[..., None], errors, traits)[..., 0]
     null = normal_quantile(0.5 + (torch.arange(genes, device=rest.device) + 0.5) / (2 * genes))
     left = (rest * new_and_fitted(noise_share((rest / errors).abs(), null))).permute(1, 2, 0)
-    return (left - _shared_part(left, errors, traits)).permute(2, 0, 1)
+    return (left - shared_part(left, errors, traits)).permute(2, 0, 1)

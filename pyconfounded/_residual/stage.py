@@ -82,7 +82,7 @@ class Stage:
         return (values - self.centre) @ self.axes
 
     def _inputs(self, points: Tensor, state: Tensor, member: Tensor, rows: Rows) -> Inputs:
-        features = [torch.ones_like(state[:, :1]), state / self.scale, member, rows.protected]
+        features = [torch.ones_like(state[:, :1]), state / self.scale, member, rows.protected, rows.depth]
         move = (points - state - self.mean_move[rows.batch]) / self.scale
         return Inputs(torch.cat(features, 1), torch.cat([move, rows.removed], 1))
 
@@ -98,7 +98,9 @@ class Stage:
         return (torch.where(values.isnan(), values, result) if values.sum().isnan() else result), state
 
     @classmethod
-    def fit(cls, values: Tensor, rows: Rows, settings: Settings, done: Callable[[float], object]) -> tuple["Stage", Findings]:
+    def fit(
+        cls, values: Tensor, rows: Rows, settings: Settings, done: Callable[[float], object]
+    ) -> tuple["Stage", Findings]:
         """`done` is called with each finished share of the work."""
         generator, target = settings.generator, Target.of(rows, settings.reference)
         genes = _state_genes(values, settings.state_genes)
@@ -116,7 +118,7 @@ class Stage:
         pattern = _second_look(filled, first, rows, special)
         second = weigh(pattern, rows, target, generator, coverage)
         # Samples differ in how noisy they are, which the test doesn't allow for, so alone this one needs a higher bar.
-        found = first.found or second.found and (second.ratio > 2.5 or bool(second.separated.any()))
+        found = first.found or (second.found and (second.ratio > 2.5 or bool(second.separated.any())))
         trust = (first if first.found else second).trust if found else 0.0
         centre = filled.mean(0)
         points = filled @ first.axes - centre @ first.axes
@@ -133,7 +135,13 @@ class Stage:
             done(0.7)
             return self, findings
         rank = state.shape[1]
-        priors = ((1, 0.005), (rank, 0.1), (member.shape[1], 1.5), (rows.protected.shape[1], 0.01), (rank, 0.1))
+        priors = (
+            (1, 0.005),
+            (rank, 0.1),
+            (member.shape[1], 1.5),
+            (rows.protected.shape[1] + rows.depth.shape[1], 0.01),
+            (rank, 0.1),
+        )
         precision = torch.cat([state.new_full((n,), p) for n, p in (*priors, (rows.removed.shape[1], 0.01))])
         problem = Problem(self._inputs(points, state, member, rows), precision, rank, rows, target, found, generator)
         flip = special and (second.found or removes or depth_differs(pattern, member, rows, target))

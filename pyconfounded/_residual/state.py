@@ -14,7 +14,7 @@ from .rows import Rows
 from .target import Target
 
 SHIFT_PRIOR = 4.0  # the expected squared shift along the axes, per unit of signature outside them
-SPREAD_PRIOR = 3.0  # a batch's covariance is halfway believed at this many samples per axis
+SPREAD_PRIOR = 2.0  # a batch's covariance is halfway believed at this many samples per axis
 MAX_MIXTURES = 6
 
 
@@ -32,7 +32,9 @@ def _stretch(residuals: Tensor, rows: Rows, target: Target) -> Tensor:
     scatter, sizes, rank = rows.cross(residuals, residuals), rows.sizes()[:, None, None], residuals.shape[1]
     pooled = scatter.sum(0) / sizes.sum()
     pooled = pooled + (1e-4 * pooled.diag().mean() + 1e-12) * eye(rank, pooled)
-    own = (scatter + SPREAD_PRIOR * rank * pooled) / (sizes + SPREAD_PRIOR * rank)
+    # A batch's overall spread takes far fewer samples to see than its covariance does.
+    overall = (scatter.diagonal(0, 1, 2).sum(1)[:, None, None] / pooled.trace() + 10) / (sizes + 10)
+    own = (scatter + SPREAD_PRIOR * rank * overall * pooled) / (sizes + SPREAD_PRIOR * rank)
     root, inverse_root = matrix_power(own, 0.5), matrix_power(own, -0.5)
     goal = torch.tensordot(target.mix, own, 1)
     return inverse_root @ matrix_power(root @ goal @ root, 0.5) @ inverse_root - eye(rank, pooled)

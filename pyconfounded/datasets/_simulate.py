@@ -56,7 +56,9 @@ def simulate(
     shift, gain, bend, reach = (rng.normal(size=(n_batches, n_genes))[batch] for _ in range(4))
     state = np.column_stack([factors[:, 0], np.eye(n_types)[label]])
     response = np.tanh((state * rng.normal(size=(n_batches, n_types + 1))[batch]).sum(1, keepdims=True))
-    effect = linear * (shift + 0.2 * gain * biology) + nonlinear * (reach * response + 0.3 * bend * np.tanh(biology) ** 2)
+    effect = linear * (shift + 0.2 * gain * biology) + nonlinear * (
+        reach * response + 0.3 * bend * np.tanh(biology) ** 2
+    )
 
     base = rng.normal(0, 1.2, n_genes)
     if scale == "log":

@@ -121,7 +121,9 @@ def confounded(
     model._fit(matrix, adata.var_names, design, state_only=output == "embedding" and save_model is None)
     if model.diagnostics_["corrected"]:
         _warn_of_nested_columns(adata.obs, design)
-    fixed, state = model._model.transform(matrix, design) if output == "both" else (None, model._model.embed(matrix, design))
+    fixed, state = (
+        model._model.transform(matrix, design) if output == "both" else (None, model._model.embed(matrix, design))
+    )
     if save_model is not None:
         model.save(save_model)
 

@@ -5,8 +5,9 @@ from helpers import forest_auc
 from pyconfounded._cli import main
 
 
-def test_demo_writes_a_corrected_example_and_a_picture(tmp_path):
+def test_demo_writes_a_corrected_example_and_a_picture(tmp_path, capsys):
     assert main(["demo", "-o", str(tmp_path / "out")]) == 0
+    assert "warning: 'label' is spread unevenly" in capsys.readouterr().err
     result = ad.read_h5ad(tmp_path / "out" / "bladder_confounded.h5ad")
     cancer = result[result.obs["label"] == "Cancer"]
     late = cancer.obs["batch"] == "5"
