@@ -10,6 +10,7 @@ from torch import Tensor
 
 from .glm import regress
 from .interplay import Interplay
+from .linalg import ramp
 from .rows import Rows
 from .shrink import leftover, shared_part
 from .target import Target
@@ -90,6 +91,15 @@ def _error_scale(chance: Tensor) -> Tensor:
     return (chance + 0.02).addcmul_(chance, chance, value=-1).sqrt_()
 
 
+def _lean(variance: Tensor, rate: Tensor) -> Tensor:
+    """What to add to the target's logit, for genes whose logits have this variance between batches.
+
+    Zeroing the low values of a deep batch discards measurements and turns a gradual response into a step. So the target
+    leans to the deep batches, except in rare genes, where filled zeros would outnumber real values.
+    """
+    return 3.75 * ramp(variance.clamp_min(0).sqrt(), 0.4, 1.9) * ramp(rate, 0.17, 0.37)
+
+
 @dataclass
 class Detection:
     logit: Linear
@@ -101,17 +111,20 @@ class Detection:
         logit = Linear.fit(problem, detected, observed, logistic=True)
         if problem.corrects:
             own, base = logit.fitted(problem).sigmoid_(), problem.inputs.features @ logit.biology
-            counts, goal = rows.sums(own * observed), logit.aim(problem, traits)
+            counts, goal = rows.sums(own.mul_(observed)), logit.aim(problem, traits)
             # An average of logits would lose detections. Solve for the target that keeps their number.
+            chance = torch.empty_like(base)
             for step in range(5):
-                chance = (base + goal[rows.batch]).sigmoid_().mul_(observed)
+                torch.index_select(goal, 0, rows.batch, out=chance).add_(base).sigmoid_().mul_(observed)
                 excess, information = counts - rows.sums(chance), rows.sums(chance.addcmul_(chance, chance, value=-1))
                 if step < 4:
                     goal = goal + (mix @ (excess / sizes) / (mix @ (information / sizes)).clamp_min(1e-4)).clamp(-1, 1)
             information += 0.3
-            errors = problem.target.error(1 / information)
-            logit.goal = goal + leftover(excess / information, errors, logit.traits(traits, problem.rank))
-            residuals = (detected - own).div_(_error_scale(own)).mul_(observed)
+            gaps, errors = excess / information, problem.target.error(1 / information)
+            if problem.target.reference is None:
+                goal = goal + _lean(mix @ (gaps.square() - errors.square()), detected.mean(0))
+            logit.goal = goal + leftover(gaps, errors, logit.traits(traits, problem.rank))
+            residuals = torch.sub(detected, own, out=chance).div_(_error_scale(own))
             logit.interplay = Interplay.fit(problem.inputs.features, residuals, rows, problem.generator)
         count = detected.sum(0)
         return cls(logit, ((count > 0) & (count < observed.sum(0))).float())

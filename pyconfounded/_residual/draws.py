@@ -6,6 +6,8 @@ All arithmetic is on wrapping integers, which gives the same bits on every devic
 import torch
 from torch import Tensor
 
+from .linalg import cached
+
 
 def _mix(bits: Tensor) -> Tensor:
     for factor in (0x7FEB352D, 0x446CA68B):
@@ -20,8 +22,9 @@ def gene_keys(genes: int, seed: int, device: torch.device) -> Tensor:
 
 def row_keys(values: Tensor) -> Tensor:
     """A 64-bit hash of each row. Adding zero makes -0.0 hash as 0.0."""
-    bits = values.nan_to_num(nan=-1.0).add_(0.0).view(torch.int32)
-    return _mix(bits ^ gene_keys(values.shape[1], 0, values.device)).sum(1, dtype=torch.int64)
+    genes = gene_keys(values.shape[1], 0, values.device)
+    bits = (part.nan_to_num(nan=-1.0).add_(0.0).view(torch.int32).bitwise_xor_(genes) for part in cached(values))
+    return torch.cat([_mix(part).sum(1, dtype=torch.int64) for part in bits])
 
 
 def uniform(rows: Tensor, genes: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from . import draws, shape
 from .decoder import Detection, Inputs, Level, Problem
-from .linalg import normal_cdf, normal_quantile
+from .linalg import cached, normal_cdf, normal_quantile
 from .scores import Curve, normal_scores
 
 TILE = 256  # rows at a time on a CPU, so that the work stays in its cache
@@ -24,9 +24,9 @@ class Zeros:
 
 
 def _traits(values: Tensor, mask: Tensor) -> Tensor:
-    """Genes x traits on which a batch effect commonly depends: detection rate and level."""
+    """Genes x traits on which a batch effect commonly depends: detection rate and level. Masked values are zero."""
     rate = torch.logit(mask.mean(0).clamp(0.01, 0.99))
-    level = (values * mask).sum(0) / mask.sum(0).clamp_min(1)
+    level = values.sum(0) / mask.sum(0).clamp_min(1)
     level = level - level.mean()
     return torch.stack([torch.ones_like(rate), rate, rate.square(), level, level.square()], 1)
 
@@ -49,9 +49,10 @@ class GeneBlock:
         observed, values = (~values.isnan()).float(), values.nan_to_num()
         mask = (values != 0).float() if zeros.special else observed
         to_scores, traits = normal_scores(values, mask), _traits(values, mask)
-        index, gene = cls._entries(mask > 0)
         scores = torch.zeros_like(values)
-        scores.view(-1)[index] = to_scores(values.view(-1)[index], gene)
+        for part, chosen, result in zip(*map(cached, (values, mask, scores)), strict=True):
+            index, gene = cls._entries(chosen > 0)
+            result.view(-1)[index] = to_scores(part.view(-1)[index], gene)
         self = cls(
             to_scores,
             to_scores.inverse(),

@@ -32,7 +32,7 @@ class Interplay:
         rank = max(1, min(width // 2, TOTAL_RANK // batches))
         directions = features.new_zeros(batches, features.shape[1], rank)
         loadings = features.new_zeros(2, batches, rank, residuals.shape[1])
-        squares = rows.sums(residuals.square())
+        squares = torch.stack([residuals[part].square().sum(0) for _, part in rows.slices()])
         spreads = ((squares + 3 * squares.sum(0) / len(features)) / (rows.sizes()[:, None] + 3)).sqrt() + 1e-3
 
         for code, part in rows.slices():

@@ -4,6 +4,11 @@ import torch
 from torch import Tensor
 
 
+def cached(values: Tensor) -> tuple[Tensor, ...]:
+    """Rows in pieces that stay in a CPU's cache. Fresh memory for a whole matrix costs more than the arithmetic."""
+    return (values,) if values.is_cuda else values.split(max(1, 2**19 * len(values) // max(values.numel(), 1)))
+
+
 def normal(generator: torch.Generator, *shape: int) -> Tensor:
     return torch.randn(shape, generator=generator, device=generator.device)
 

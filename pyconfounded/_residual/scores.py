@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .linalg import interpolate, look_up, normal_quantile
+from .linalg import cached, interpolate, look_up, normal_quantile
 
 HALF_EMPIRICAL = 200.0  # with this many values the map is half their quantiles and half a straight line
 
@@ -38,14 +38,17 @@ class Curve:
 def normal_scores(values: Tensor, mask: Tensor) -> Curve:
     """Fit on the values where `mask` is 1."""
     count, bins = mask.sum(0), max(4, min(len(values) // 4, 192))
-    mean = (values * mask).sum(0) / count.clamp_min(1)
-    centred = (values - mean).mul_(mask)
+    centred = values * mask
+    mean = centred.sum(0) / count.clamp_min(1)
+    centred.addcmul_(mask, mean, value=-1)
     low, high = centred.amin(0), centred.amax(0)
     pad = 1e-3 * (high - low) + 1e-5 * mean.abs() + 1e-6
     low, step = low - pad, (high - low + 2 * pad) / bins
-    spread = (centred.square().sum(0) / count.clamp_min(1)).sqrt() + pad
-    which = centred.sub_(low).div_(step).long().clamp_(0, bins - 1).add_(1)
-    below = values.new_zeros(bins + 1, values.shape[1]).scatter_add_(0, which, mask).cumsum(0)
+    spread = (sum(part.square().sum(0) for part in cached(centred)) / count.clamp_min(1)).sqrt() + pad
+    below = values.new_zeros(bins + 1, values.shape[1])
+    for part, weights in zip(cached(centred), cached(mask), strict=True):
+        below[1:].scatter_add_(0, part.sub_(low).div_(step).clamp_(0, bins - 1).long(), weights)
+    below = below.cumsum(0)
     line = (low + step * torch.arange(bins + 1, device=values.device)[:, None]) / spread
     empirical = 0.95 * count.square() / (count.square() + HALF_EMPIRICAL**2)
     table = torch.lerp(line, normal_quantile((below + 0.5) / (count + 1)), empirical)

@@ -40,8 +40,8 @@ def simulate(
 
     Returns
     -------
-    The measured values in `X`, the same samples without a batch effect in `layers["truth"]`, and the obs columns `batch`
-    and `label`.
+    The measured values in `X`, the same samples without a batch effect in `layers["truth"]`, and the obs columns
+    `batch` and `label`.
     """
     require(scale, ("log", "counts"), "scale")
     if min(n_genes, n_batches, n_types) < 1 or n_samples < n_batches or not 0 <= imbalance <= 1:

@@ -62,7 +62,9 @@ def test_protect_nested_aligns_within_groups_and_keeps_their_difference():
         fixed = corrected(adata, protect="sick")
     assert slope(difference(fixed, sick), difference(adata.X, sick)) == pytest.approx(1, abs=0.03)
     for rows in (sick, ~sick):
-        assert error(fixed[rows], adata.layers["truth"][rows]) < 0.18 * error(adata.X[rows], adata.layers["truth"][rows])
+        assert error(fixed[rows], adata.layers["truth"][rows]) < 0.18 * error(
+            adata.X[rows], adata.layers["truth"][rows]
+        )
     with pytest.warns(UserWarning, match="Each batch holds one value of 'sick'"):
         assert abs(slope(difference(corrected(adata), sick), difference(adata.X, sick))) < 0.1
     with pytest.warns(UserWarning, match="unevenly"), pytest.raises(ValueError, match="Leave out `reference`"):
