@@ -4,17 +4,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
-__all__ = ["Confounded", "datasets", "pp"]
+__all__ = ["Confounded", "Paper", "datasets", "pl", "pp", "read", "tl"]
+_HOMES = {"Confounded": "._estimator", "Paper": "._paper.options", "read": "._io"}
 
 if TYPE_CHECKING:
-    from . import datasets, pp
+    from . import datasets, pl, pp, tl
     from ._estimator import Confounded
+    from ._io import read
+    from ._paper.options import Paper
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `import pyconfounded` and `confounded --help` are instant."""
-    if name == "Confounded":
-        return import_module("._estimator", __name__).Confounded
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name], __name__), name)
     if name in __all__:
         return import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

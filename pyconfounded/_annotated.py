@@ -1,15 +1,18 @@
-"""Take checked inputs out of an AnnData."""
+"""Take checked inputs out of an AnnData, and put results in."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import pandas as pd
 from anndata import AnnData
 
+from . import __version__
 from ._design import Design, as_columns, as_names
 from ._matrix import Matrix, as_matrix, check_finite
 from ._messages import require
 
 Names = str | Sequence[str]
+UNS_VERSION = 1
 
 
 def matrix_of(adata: AnnData, layer: str | None) -> Matrix:
@@ -34,3 +37,20 @@ def design_of(adata: AnnData, batch_key: Names, protect: Names = (), remove: Nam
     if not as_names(batch_key):
         raise ValueError("`batch_key` must name at least one obs column.")
     return Design(*(obs_columns(adata, names) for names in (batch_key, protect, remove)))
+
+
+def check_key(key: str, layer: str | None) -> None:
+    if not key or "/" in key or key == layer:
+        raise ValueError("`key_added` must be a name without a slash, and not that of the input layer.")
+
+
+def record(params: dict[str, Any], **results: Any) -> dict[str, Any]:
+    """An `uns` entry. Older anndata can't store None, so settings that were not given are left out."""
+    given = {name: value for name, value in params.items() if value is not None}
+    return {"version": UNS_VERSION, "package_version": __version__, "params": given, **results}
+
+
+def corrections(adata: AnnData) -> list[str]:
+    """The layers that this package wrote."""
+    entries = {name: entry for name, entry in adata.uns.items() if isinstance(entry, dict)}
+    return [name for name, entry in entries.items() if name in adata.layers and "package_version" in entry]

@@ -95,7 +95,8 @@ class Design:
     def check(self, reference: object) -> None:
         """Refuse a design that can't be corrected, and warn of one that is risky."""
         for name, column in self.batch.items():
-            _check_batches(str(name), labels(column))
+            if len(lone := check_batches(str(name), labels(column))):
+                warn(f"In {name!r}, these batches have one sample and are corrected only slightly: {listed(lone)}.")
             for _, protected in self.protect.items():
                 _check_protected(column, protected)
         if reference is None:
@@ -110,7 +111,8 @@ class Design:
                 )
 
 
-def _check_batches(name: str, batch: pd.Categorical) -> None:
+def check_batches(name: str, batch: pd.Categorical) -> pd.Index:
+    """Refuse what is no batch column, and return the batches of one sample."""
     sizes = batch.value_counts()
     lone = sizes.index[sizes == 1]
     if len(sizes) < 2:
@@ -122,8 +124,7 @@ def _check_batches(name: str, batch: pd.Categorical) -> None:
             f"The column {name!r} has {len(sizes):,} values for {len(batch):,} samples, so it looks like sample ids "
             "or a measurement. Give the column that groups the samples into batches."
         )
-    if len(lone):
-        warn(f"In {name!r}, these batches have one sample and are corrected only slightly: {listed(lone)}.")
+    return lone
 
 
 def _check_protected(batch: pd.Series, protected: pd.Series) -> None:

@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from scipy.stats import rankdata
 from sklearn.ensemble import RandomForestClassifier
 
 from ._design import Design, labels
 from ._matrix import Matrix, dense_rows
 from ._messages import listed, log, warn
+from ._metrics.scores import rank_wins
 from ._model import Fit, Model
+from ._paper_model import PaperModel
 from ._sampling import covering_sample
 
 ROWS = 900
@@ -35,33 +36,23 @@ def _detectability(values: np.ndarray, batch: np.ndarray, clusters: np.ndarray, 
         voters += unseen[:, None]
     votes /= np.maximum(voters, 1)
     for strata in (clusters, np.zeros_like(clusters)):  # clusters that each hold one batch leave no pair to compare
-        wins = pairs = 0.0
-        for stratum in np.unique(strata):
-            inside = batch[strata == stratum, None] == forest.classes_
-            count = inside.sum(0)
-            wins += ((rankdata(votes[strata == stratum], axis=0) * inside).sum(0) - count * (count + 1) / 2).sum()
-            pairs += (count * (len(inside) - count)).sum()
+        wins, inside, outside = rank_wins(votes, batch[:, None] == forest.classes_, strata)
+        pairs = (inside * outside).sum()
         if pairs:
             break
-    return float(wins / pairs)
+    return float(wins.sum() / pairs)
 
 
-def diagnose(model: Model, fit: Fit, matrix: Matrix, design: Design) -> dict[str, Any]:
+def diagnose(model: Model | PaperModel, fit: Fit, matrix: Matrix, design: Design) -> dict[str, Any]:
     """Figures for `uns`, measured on at most 900 of the fitted samples, from the 12 largest batches."""
     rng, design = np.random.default_rng(model.seed), design[fit.rows]
     batch = design.combined().codes.astype(int)
     some = np.flatnonzero(np.isin(batch, np.argsort(-np.bincount(batch), kind="stable")[:BATCHES]))
     some = some[covering_sample(batch[some], ROWS, rng)]
     part = matrix[fit.rows[some]]
-    if model.anchors is None:
-        raw = dense_rows(part, slice(None))
-        axes = model.chains[0].links[-1].stage
-        genes = axes.state_genes.cpu().numpy()
-        before = model.scale.to_log(torch.as_tensor(raw)).numpy()[:, genes]
-        before, after = (
-            np.nan_to_num(before - axes.centre.cpu().numpy()) @ axes.axes.cpu().numpy(),
-            model.embed(part, design[some]),
-        )
+    if isinstance(model, Model) and model.anchors is None:
+        logs = model.scale.to_log(torch.as_tensor(dense_rows(part, slice(None))))
+        before, after = model.uncorrected_state(logs).cpu().numpy(), model.embed(part, design[some])
         filled = emptied = 0.0
     else:
         raw, fixed = (dense_rows(values, slice(None)) for values in (part, model.transform(part, design[some])[0]))
@@ -76,7 +67,7 @@ def diagnose(model: Model, fit: Fit, matrix: Matrix, design: Design) -> dict[str
     ]
     keys = zip(design.batch.items(), fit.findings, strict=True)
     return {
-        "corrected": any(found.found for found in fit.findings) or bool(model.removed),
+        "corrected": fit.corrects,
         "auc_before": auc[0],
         "auc_after": auc[1],
         "moved": float(np.square(after - before, dtype=float).sum() / max(np.square(before, dtype=float).sum(), 1e-30)),

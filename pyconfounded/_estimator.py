@@ -15,9 +15,11 @@ from ._design import Design, as_columns, as_names, label
 from ._files import PathLike
 from ._matrix import Matrix, as_matrix, check_finite, check_memory, same_format
 from ._messages import listed, require
-from ._model import Model
+from ._model import Fit, Model
+from ._paper.options import Paper
+from ._paper_model import PaperModel
 
-METHODS = ("residual",)
+METHODS = ("residual", "paper")
 
 
 def _device(asked: str | torch.device | None) -> torch.device:
@@ -42,7 +44,7 @@ class Confounded(TransformerMixin, BaseEstimator):
     batch_key
         The column or columns that hold the batch.
     method
-        `"residual"`.
+        `"residual"`, or the published network: `"paper"`, or a `Paper` with its settings.
     protect
         Columns whose effect must stay. Numbers are taken as amounts, and anything else as groups.
     remove
@@ -64,13 +66,15 @@ class Confounded(TransformerMixin, BaseEstimator):
         The scale that was taken.
     diagnostics_ : dict
         What the correction did to the fitted data; see `pp.confounded`.
+    losses_ : dict
+        The training losses, as arrays by name.
     """
 
     def __init__(
         self,
         batch_key: str | Sequence[str] | None = None,
         *,
-        method: str = "residual",
+        method: str | Paper = "residual",
         protect: str | Sequence[str] = (),
         remove: str | Sequence[str] = (),
         reference: object = None,
@@ -113,7 +117,7 @@ class Confounded(TransformerMixin, BaseEstimator):
         return matrix, data.columns if isinstance(data, pd.DataFrame) else None, design
 
     def _fit(self, matrix: Matrix, genes: pd.Index | None, design: Design, *, state_only: bool = False) -> Self:
-        require(self.method, METHODS, "method")
+        paper = self._paper(design)
         require(self.scale, _scale.SCALES, "scale")
         mask = None if self.mask_var is None else np.asarray(self.mask_var)
         if mask is not None and (mask.dtype != bool or mask.shape != matrix.shape[1:] or not mask.any()):
@@ -122,15 +126,44 @@ class Confounded(TransformerMixin, BaseEstimator):
         if not isinstance(seed, int | np.integer):
             seed = (np.random.RandomState() if seed is None else check_random_state(seed)).randint(2**31)
         design.check(self.reference)
-        options: dict[str, Any] = {"scale": scale, "reference": self.reference, "seed": int(seed) % 2**32}
-        model, fit = Model.fit(matrix, design, state_genes=mask, device=device, genes=not state_only, **options)
+        options: dict[str, Any] = {"scale": scale, "seed": int(seed) % 2**32, "device": device}
+        model, fit = (
+            PaperModel.fit(matrix, design, paper, **options)
+            if paper
+            else Model.fit(matrix, design, reference=self.reference, state_genes=mask, genes=not state_only, **options)
+        )
         self._adopt(model, None if genes is None else list(genes.astype(str)))
+        return self._report(fit, matrix, design, genes=bool(paper) or not state_only)
+
+    def _paper(self, design: Design) -> Paper | None:
+        """The published network's settings, if that is the method."""
+        if not isinstance(self.method, Paper):
+            require(self.method, METHODS, "method")
+        if self.method == "residual":
+            return None
+        if (
+            len(design.protect.columns)
+            or len(design.remove.columns)
+            or self.reference is not None
+            or self.mask_var is not None
+        ):
+            raise ValueError(
+                "The published network has no protect, remove, reference or mask_var. Use the default method."
+            )
+        return self.method if isinstance(self.method, Paper) else Paper()
+
+    def _report(self, fit: Fit, matrix: Matrix, design: Design, *, genes: bool) -> Self:
         self.diagnostics_ = _diagnostics.diagnose(self._model, fit, matrix, design)
-        _diagnostics.announce(self.diagnostics_, scale, genes=not state_only)
+        _diagnostics.announce(self.diagnostics_, self.scale_, genes=genes)
         return self
 
-    def _adopt(self, model: Model, genes: list[str] | None) -> None:
-        self._model: Model = _store.to_device(model, _device(self.device))
+    @property
+    def losses_(self) -> dict[str, np.ndarray]:
+        check_is_fitted(self)
+        return self._model.losses()
+
+    def _adopt(self, model: Model | PaperModel, genes: list[str] | None) -> None:
+        self._model: Model | PaperModel = _store.to_device(model, _device(self.device))
         self.scale_, self.n_features_in_ = model.scale.name, len(model.constant)
         self.__dict__.pop("feature_names_in_", None)
         if genes is not None:
@@ -186,8 +219,22 @@ class Confounded(TransformerMixin, BaseEstimator):
         """Learn the batches of `X` that the model doesn't know. Its output for the others stays the same."""
         matrix, genes, design = self._split(X, batch, protect, remove)
         matrix, _ = self._in_fitted_order(matrix, genes)
+        if isinstance(self._model, PaperModel):
+            raise ValueError("The published network transforms any batch as it is. To train it on more, call resume.")
         self._model = _store.to_device(self._model.adapt(matrix, design), _device(self.device))
         return self
+
+    def resume(self, X: Any, *, batch: Any = None) -> Self:
+        """Train the published network further, on any batches, with the settings that `method` now has."""
+        matrix, genes, design = self._split(X, batch, None, None)
+        return self._resume(self._in_fitted_order(matrix, genes)[0], design)
+
+    def _resume(self, matrix: Matrix, design: Design) -> Self:
+        if not isinstance(self._model, PaperModel) or not (paper := self._paper(design)):
+            raise ValueError('Only a model of method "paper" resumes. The default method learns new batches by adapt.')
+        design.check(None)
+        self._model, fit = self._model.resume(matrix, design, paper)
+        return self._report(fit, matrix, design, genes=True)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """The gene names."""

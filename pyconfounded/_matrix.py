@@ -71,11 +71,12 @@ def row_blocks(matrix: Matrix) -> list[slice]:
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
-def check_memory(matrix: Matrix) -> None:
-    """Refuse a correction whose result can't be held."""
+def check_memory(matrix: Matrix, *, dense: bool = False) -> None:
+    """Refuse a correction whose result can't be held. `dense` is for methods that work on the whole, dense matrix."""
     size = max(matrix.dtype.itemsize, 4)
     # A sparse result is about as full as its input, and is held twice while its blocks are joined.
     needed = 2.2 * matrix.nnz * (size + 4) if sp.issparse(matrix) else matrix.size * size
+    needed = max(needed, 24 * matrix.shape[0] * matrix.shape[1] * dense)
     if needed > (free := psutil.virtual_memory().available):
         raise MemoryError(
             f"The corrected matrix needs {needed / 2**30:,.1f} GiB, and {free / 2**30:,.1f} GiB are free. To stream "

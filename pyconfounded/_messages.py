@@ -4,7 +4,10 @@ import difflib
 import logging
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+from tqdm.auto import tqdm
 
 
 class _Stderr(logging.Handler):
@@ -27,6 +30,27 @@ def warn(message: str) -> None:
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("pyconfounded"):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, UserWarning, stacklevel=level)
+
+
+@contextmanager
+def progress(what: str) -> Iterator[Callable[[float], object]]:
+    """A bar that shows once the work has taken two seconds. Call the result with each finished share."""
+    layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
+    interval = 0.1 if sys.stderr.isatty() or "ipykernel" in sys.modules else 10  # spares log files
+    with tqdm(total=1.0001, desc=what, delay=2, mininterval=interval, leave=False, bar_format=layout) as bar:
+        yield bar.update
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """For a correction that is one step of many."""
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            yield
+    finally:
+        log.setLevel(level)
 
 
 def listed(names: Iterable[object], most: int = 5) -> str:

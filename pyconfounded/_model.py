@@ -1,7 +1,6 @@
 """A fitted correction of whole matrices: scale, design and chains put together, a block of rows at a time."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,13 +8,13 @@ import pandas as pd
 import scipy.sparse as sp
 import torch
 from torch import Tensor
-from tqdm.auto import tqdm
 
 from ._chain import Chain
 from ._design import Coding, Design, encode, is_continuous, label, labels
 from ._matrix import Matrix, dense_rows, row_blocks
-from ._messages import listed
+from ._messages import listed, progress
 from ._residual import draws
+from ._residual.linalg import cached
 from ._residual.rows import Rows
 from ._residual.stage import Findings, Settings
 from ._sampling import covering_sample
@@ -28,21 +27,19 @@ ANCHOR_ROWS = 1500
 ANCHOR_VALUES = 2**24
 
 
-@contextmanager
-def _progress(what: str) -> Iterator[Callable[[float], object]]:
-    """A bar that shows once the work has taken two seconds. Call the result with each finished share."""
-    layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
-    with tqdm(total=1.0001, desc=what, delay=2, leave=False, bar_format=layout) as bar:
-        yield bar.update
-
-
-def _fit_rows(matrix: Matrix, design: Design, rng: np.random.Generator) -> np.ndarray:
+def fit_rows(matrix: Matrix, design: Design, seed: int) -> np.ndarray:
     """A bounded sample that covers every batch, without empty rows where their batch has others."""
     batch = design.combined()
     size = min(max(FIT_ROWS, FIT_ROWS_PER_BATCH * len(batch.categories)), max(FIT_VALUES // matrix.shape[1], 1000))
-    rows = covering_sample(batch.codes.astype(int), size, rng)
+    rows = covering_sample(batch.codes.astype(int), size, np.random.default_rng(seed))
     filled = np.asarray((abs(matrix[rows]) > 0).sum(1)).ravel() > 0
     return rows[filled | ~np.isin(batch.codes[rows], batch.codes[rows[filled]])]
+
+
+def constant_genes(values: Tensor) -> Tensor:
+    parts = cached(values)
+    high = torch.stack([part.nan_to_num(-torch.inf).amax(0) for part in parts]).amax(0)
+    return ~(high > torch.stack([part.nan_to_num(torch.inf).amin(0) for part in parts]).amin(0))
 
 
 @dataclass
@@ -61,6 +58,7 @@ class Fit:
 
     rows: np.ndarray
     findings: list[Findings]
+    corrects: bool
 
 
 @dataclass
@@ -110,14 +108,14 @@ class Model:
         genes: bool,
     ) -> tuple["Model", Fit]:
         """With `genes=False`, the model gives the state alone."""
-        chosen = _fit_rows(matrix, design, np.random.default_rng(seed))
+        chosen = fit_rows(matrix, design, seed)
         values = torch.as_tensor(dense_rows(matrix, chosen), device=device)
         self = cls(
             Scale.fit(scale, values),
             list(design.batch),
             [Coding.fit(column, continuous=is_continuous(column)) for _, column in design.protect.items()],
             [Coding.fit(column, continuous=True) for _, column in design.remove.items()],
-            ~(values.nan_to_num(-torch.inf).amax(0) > values.nan_to_num(torch.inf).amin(0)),
+            constant_genes(values),
             None if state_genes is None else torch.tensor(state_genes, device=device),
             seed,
             [],
@@ -131,7 +129,7 @@ class Model:
             None if reference is None else keys[0].categories.get_loc(label(reference)), genes=genes
         )
         values = self.scale.to_log(values)
-        with _progress("Fitting") as done:
+        with progress("Fitting") as done:
             chain, findings = Chain.fit(values, keys, rows, settings, done)
         self.chains.append(chain)
         if genes:
@@ -139,7 +137,7 @@ class Model:
             some = self._tensor(np.random.default_rng(seed).permutation(len(values))[:size])
             corrected, _ = chain(values[some], self._route(design)[1][some], rows[some])
             self.anchors = Anchors(corrected, rows.groups[some], rows.kept[some], rows.depth[some])
-        return self, Fit(chosen, findings)
+        return self, Fit(chosen, findings, any(found.found for found in findings) or bool(self.removed))
 
     def losses(self) -> dict[str, np.ndarray]:
         """The adversary's losses, for one batch key after another. They are empty where it was not trained."""
@@ -152,7 +150,7 @@ class Model:
         new = np.flatnonzero(self._route(design)[0].cpu().numpy() < 0)
         if not len(new) or self.anchors is None:
             raise ValueError(f"The model knows {listed(design.combined().categories)} already. Call transform instead.")
-        new = new[_fit_rows(matrix[new], design[new], np.random.default_rng(self.seed))]
+        new = new[fit_rows(matrix[new], design[new], self.seed)]
         design, values, anchors = design[new], self._tensor(dense_rows(matrix, new)), self.anchors
         batch, rows, count = design.combined(), self._rows(values, *self._covariates(design)), len(anchors.values)
         # Labels are never blank, so the anchors can have the blank one.
@@ -165,7 +163,7 @@ class Model:
         )
         both = Rows(*(torch.cat(pair) for pair in zip(vars(known).values(), vars(rows).values(), strict=True)))
         values = torch.cat([anchors.values, self.scale.to_log(values)])
-        with _progress("Adapting") as done:
+        with progress("Adapting") as done:
             chain, _ = Chain.fit(values, [key], both, self._settings(0, genes=True), done)
         return replace(self, chains=[*self.chains, chain])
 
@@ -189,11 +187,12 @@ class Model:
     def _correct(self, chain: Chain, values: Tensor, codes: Tensor, rows: Rows) -> tuple[Tensor, Tensor, Tensor]:
         """The corrected values, a mask of those that must come back as they are instead, and the state."""
         corrected, state = chain(self.scale.to_log(values), codes, rows)
-        rounding = None
-        if self.scale.name == "counts":
-            rounding = draws.uniform(rows.keys, draws.gene_keys(values.shape[1], self.seed + 1, values.device))
         still = chain.is_reference(codes) | ~(values.abs() > 0).any(1) | (not chain.corrects)
-        return self.scale.from_log(corrected, values, rounding), still[:, None] | self.constant, state
+        return (
+            self.scale.restore(corrected, values, self.seed, keep_detected=True),
+            still[:, None] | self.constant,
+            state,
+        )
 
     def _blocks(self, matrix: Matrix, design: Design) -> Iterator[tuple[slice, Tensor, Tensor, Tensor, Rows]]:
         route, codes = self._route(design)
@@ -201,11 +200,16 @@ class Model:
             names = listed(design[np.flatnonzero(unknown)].combined().categories)
             raise ValueError(f"The model has not seen the batches {names}. Call adapt with them first.")
         covariates = self._covariates(design)
-        with _progress("Correcting") as done:
+        with progress("Correcting") as done:
             for part in row_blocks(matrix):
                 values = self._tensor(dense_rows(matrix, part))
                 yield part, values, route[part], codes[part], self._rows(values, *(c[part] for c in covariates))
                 done(len(values) / matrix.shape[0])
+
+    def uncorrected_state(self, values: Tensor) -> Tensor:
+        """Log values on the axes of the state, before any correction."""
+        stage = self.chains[0].links[-1].stage
+        return (values.to(stage.axes.device)[:, stage.state_genes] - stage.centre).nan_to_num() @ stage.axes
 
     def embed(self, matrix: Matrix, design: Design) -> np.ndarray:
         """The state of rows from the fitted batches."""
@@ -215,8 +219,7 @@ class Model:
 
     def transform(self, matrix: Matrix, design: Design) -> tuple[Matrix, np.ndarray]:
         """The corrected matrix, of the input's kind, and the state, which is zero for adapted batches."""
-        whole = self.scale.name == "counts" and matrix.dtype.kind != "f"
-        dtype = np.result_type(matrix.dtype, np.int32 if whole else np.float32)
+        dtype = self.scale.dtype(matrix)
         dense, pieces = None if sp.issparse(matrix) else np.empty(matrix.shape, dtype), []
         states = np.zeros((matrix.shape[0], self.chains[0].links[-1].stage.axes.shape[1]), np.float32)
         for part, values, route, codes, rows in self._blocks(matrix, design):

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ._matrix import Matrix, stored_values
+from ._residual import draws
 
 SCALES = ("auto", "counts", "log", "linear")
 LARGEST_LOG = 50.0
@@ -56,12 +57,21 @@ class Scale:
     def to_log(self, values: Tensor) -> Tensor:
         return values if self.name == "log" else (values / self._size(values)).log1p_()
 
-    def from_log(self, corrected: Tensor, values: Tensor, draws: Tensor | None) -> Tensor:
-        """Undo `to_log(values)` on their correction. Counts keep their total, and `draws` round them unbiased."""
+    def restore(self, corrected: Tensor, values: Tensor, seed: int, *, keep_detected: bool = False) -> Tensor:
+        """Undo `to_log(values)` on their correction. Counts keep their total, and are rounded at random without bias.
+
+        With `keep_detected`, no corrected value above zero is rounded to zero.
+        """
         if self.name == "log":
             return corrected
-        linear = corrected.expm1().mul_(self._size(values))
-        if draws is None:
+        linear = corrected.clamp_min(0).expm1_().mul_(self._size(values))
+        if self.name == "linear":
             return linear
         linear *= values.nansum(1, keepdim=True) / linear.nansum(1, keepdim=True).clamp_min(1e-9)
-        return torch.maximum(linear.add_(draws).floor_(), (corrected > 0).float())
+        linear += draws.uniform(draws.row_keys(values), draws.gene_keys(values.shape[1], seed + 1, values.device))
+        return torch.maximum(linear.floor_(), (corrected > 0).float() * keep_detected)
+
+    def dtype(self, matrix: Matrix) -> np.dtype:
+        """Of the corrected matrix."""
+        whole = self.name == "counts" and matrix.dtype.kind != "f"
+        return np.result_type(matrix.dtype, np.int32 if whole else np.float32)

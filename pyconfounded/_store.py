@@ -11,8 +11,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from . import _chain, _design, _model, _scale
+from . import _chain, _design, _model, _paper_model, _scale
 from ._files import PathLike, atomic
+from ._paper.options import Paper
 from ._residual import adversary, decoder, genes, interplay, mixture, scores, stage, state
 
 FORMAT = "confounded-model"
@@ -22,6 +23,7 @@ _CLASSES = {
     kind.__name__: kind
     for kind in (
         *(_model.Model, _model.Anchors, _chain.Chain, _chain.Link, _design.Coding, _scale.Scale),
+        *(_paper_model.PaperModel, Paper),
         *(stage.Stage, state.Encoder, mixture.Mixture, adversary.Mover),
         *(genes.GeneBlock, decoder.Detection, decoder.Level, decoder.Linear, interplay.Interplay, scores.Curve),
     )

@@ -5,14 +5,12 @@ from typing import Any
 import pandas as pd
 from anndata import AnnData
 
-from .. import __version__
-from .._annotated import Names, design_of, matrix_of
+from .._annotated import Names, check_key, design_of, matrix_of, record
 from .._design import Design, as_names, label, nested
 from .._files import PathLike, check_writable
 from .._matrix import check_memory, same_format
 from .._messages import listed, require, warn
-
-UNS_VERSION = 1
+from .._paper.options import Paper
 
 
 def _warn_of_nested_columns(obs: pd.DataFrame, design: Design) -> None:
@@ -37,7 +35,7 @@ def confounded(
     adata: AnnData,
     batch_key: Names = "batch",
     *,
-    method: str = "residual",
+    method: str | Paper = "residual",
     layer: str | None = None,
     key_added: str = "confounded",
     protect: Names = (),
@@ -63,7 +61,7 @@ def confounded(
     batch_key
         The obs column that holds the batch, or several, coarsest first.
     method
-        `"residual"`.
+        `"residual"`, or the published network: `"paper"`, or a `Paper` with its settings.
     layer
         The layer to correct, instead of `X`.
     key_added
@@ -105,15 +103,14 @@ def confounded(
 
     matrix, design = matrix_of(adata, layer), design_of(adata, batch_key, protect, remove)
     require(output, ("both", "embedding"), "output")
-    if not key_added or "/" in key_added or key_added == layer:
-        raise ValueError("`key_added` must be a name without a slash, and not that of the input layer.")
+    check_key(key_added, layer)
     if isinstance(mask_var, str):
         require(mask_var, adata.var.columns, "var column")
         mask_var = adata.var[mask_var].to_numpy()
     if save_model is not None:
         check_writable(save_model)
     if output == "both":
-        check_memory(matrix)
+        check_memory(matrix, dense=method != "residual")
 
     columns = {"batch_key": list(design.batch), "protect": as_names(protect), "remove": as_names(remove)}
     options: dict[str, Any] = {"method": method, "reference": reference, "scale": scale, "mask_var": mask_var}
@@ -127,17 +124,14 @@ def confounded(
     if save_model is not None:
         model.save(save_model)
 
-    params = columns | {"method": method, "scale": model.scale_, "output": output, "random_state": model._model.seed}
-    optional = {"layer": layer, "reference": None if reference is None else label(reference), "mask_var": mask_var}
+    params = columns | options | {"scale": model.scale_, "output": output, "random_state": model._model.seed}
+    params |= {"layer": layer, "reference": None if reference is None else label(reference)}
+    if method != "residual":
+        paper = vars(method if isinstance(method, Paper) else Paper())
+        params |= {"method": "paper"} | paper
     adata = adata.copy() if copy else adata
     if fixed is not None:
         adata.layers[key_added] = same_format(fixed, adata.X if layer is None else adata.layers[layer])
     adata.obsm[f"X_{key_added}"] = state
-    adata.uns[key_added] = {
-        "version": UNS_VERSION,
-        "package_version": __version__,
-        "params": params | {name: value for name, value in optional.items() if value is not None},
-        "diagnostics": model.diagnostics_,
-        "losses": model._model.losses(),
-    }
+    adata.uns[key_added] = record(params, diagnostics=model.diagnostics_, losses=model.losses_)
     return adata if copy else None

@@ -1,0 +1,1 @@
+"""Measures of a correction and of a design, on arrays."""

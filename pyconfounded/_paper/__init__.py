@@ -1,0 +1,1 @@
+"""The published method, an adversarial variational autoencoder by Dayton and Piccolo."""

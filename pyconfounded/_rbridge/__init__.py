@@ -1,0 +1,99 @@
+"""Call the functions of methods.R. This is the only place that imports rpy2. Values cross as data, never as source."""
+
+import shutil
+from collections.abc import Callable
+from functools import cache
+from importlib.util import find_spec
+from os import environ
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+PACKAGES = {
+    "combat": ["sva"],
+    "combat_seq": ["sva"],
+    "limma": ["limma"],
+    "surrogates": ["sva", "withr"],
+    "glmnet": ["glmnet"],
+}
+FOLDER = Path(__file__).parent
+# A call's chatter is dropped, and its error comes back as text.
+_RUNNER = """function(path) {
+  methods <- source(path, local = new.env())$value
+  methods$installed <- function(package) as.numeric(nzchar(system.file(package = package)))
+  function(name, arguments) {
+    utils::capture.output(result <- tryCatch(
+      suppressWarnings(suppressMessages(do.call(methods[[name]], arguments))),
+      error = conditionMessage
+    ))
+    result
+  }
+}"""
+Runner = Callable[[str, dict[str, Any]], Any]
+_host: list[Runner] = []
+
+
+def use_host(evaluate: Callable[[str], Callable[[str], Runner]]) -> None:
+    """Run in the R that started this Python, which needs no rpy2."""
+    _host[:] = [evaluate(_RUNNER)(str(FOLDER / "methods.R"))]
+
+
+def is_hosted() -> bool:
+    return bool(_host)
+
+
+@cache
+def _embedded() -> Runner:
+    if not (environ.get("R_HOME") or shutil.which("R")):
+        raise ImportError("This needs R, which is not on the PATH. Install it, as with `apt-get install r-base-dev`.")
+    if not find_spec("rpy2"):
+        raise ImportError('This needs rpy2. Run `pip install ".[r]"` in the Confounded folder, or `pip install rpy2`.')
+    try:
+        from rpy2 import robjects
+        from rpy2.robjects import numpy2ri
+    except Exception as error:  # a mismatch is an ImportError, an OSError or one of cffi's own
+        raise ImportError(
+            f"rpy2 doesn't match this R ({error}). With R before 4.5, run `pip install 'rpy2-rinterface<3.6.6'`. "
+            "Otherwise run `pip install --force-reinstall --no-binary rpy2-rinterface rpy2-rinterface`."
+        ) from error
+
+    def run(name: str, arguments: dict[str, Any]) -> Any:
+        with robjects.default_converter.context():
+            runner = robjects.r(_RUNNER)(str(FOLDER / "methods.R"))
+            with (robjects.default_converter + numpy2ri.converter).context():
+                values = {key: robjects.conversion.get_conversion().py2rpy(value) for key, value in arguments.items()}
+            result = runner(name, robjects.ListVector(values))
+            return result[0] if isinstance(result, robjects.StrVector) else np.array(result)
+
+    return run
+
+
+def _run(name: str, arguments: dict[str, Any]) -> Any:
+    return (_host[0] if _host else _embedded())(name, arguments)
+
+
+def require(name: str) -> None:
+    """Raise an ImportError with the remedy, unless the function `name` can run."""
+    for package in PACKAGES[name]:
+        if not np.all(_run("installed", {"package": package})):
+            raise ImportError(
+                f"This needs the R package {package}. "
+                f'In R, run install.packages("BiocManager"); BiocManager::install("{package}")'
+            )
+
+
+def why_missing(name: str) -> str | None:
+    try:
+        require(name)
+    except ImportError as error:
+        return str(error)
+    return None
+
+
+def call(name: str, **arguments: Any) -> np.ndarray:
+    require(name)
+    result = _run(name, {key: value for key, value in arguments.items() if value is not None})
+    if isinstance(result, str):
+        raise ValueError(f"R's {PACKAGES[name][0]} stopped: {result}")
+    return np.array(result)

@@ -1,0 +1,78 @@
+"""Scores, genes and losses of corrections."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._annotated import Names
+from .._messages import require
+from .._views import RAW, views_of
+from ._style import colours, grid, in_order, text
+
+_PANELS = {
+    "batch_forest": ("Batch accuracy\n(chance is best)", "batch_chance"),
+    "forest_leak": ("Leak to a forest\n(lower is better)", None),
+    "neighbour_leak": ("Leak to neighbours\n(lower is better)", None),
+    "label_forest": ("Label accuracy\n(higher is better)", "label_chance"),
+    "transfer": ("Label transfer\n(higher is better)", None),
+    "detail": ("Detail kept\n(higher is better)", None),
+}
+
+
+def comparison(table: pd.DataFrame) -> np.ndarray:
+    """Draw the table of `tl.compare` or `tl.evaluate`, with chance as a dashed line. Returns axes."""
+    require("forest_leak", table.columns, "column")
+    shown = [column for column in _PANELS if table[column].notna().any()]
+    axes = grid(1, len(shown), 1.9, 1.2 + 0.3 * len(table), sharey=True)[0]
+    for ax, column in zip(axes, shown, strict=True):
+        bars = ax.barh(
+            range(len(table)), table[column], color=["0.65" if name == RAW else "C0" for name in table.index]
+        )
+        ax.bar_label(bars, [f"{value:.2f}" for value in table[column]], padding=2, fontsize="small")
+        title, chance = _PANELS[column]
+        if chance:
+            ax.axvline(table[chance].iloc[0], color="C3", linestyle="--", linewidth=1)
+        ax.set(xlim=(0, 1.25), xticks=[0, 0.5, 1])
+        ax.set_title(title, fontsize="medium")
+        ax.spines[["top", "right"]].set_visible(False)
+    axes[0].set_yticks(range(len(table)), map(text, table.index))
+    axes[0].invert_yaxis()
+    return axes
+
+
+def gene(
+    adata: AnnData, name: str, batch_key: Names = "batch", *, layers: Names | None = None, layer: str | None = None
+) -> np.ndarray:
+    """Draw a gene's distribution in each batch, before and after each correction. Returns axes."""
+    require(name, adata.var_names, "gene")
+    column = int(np.flatnonzero(adata.var_names == name)[0])
+    views = views_of(adata, batch_key, None, layers, (), layer, 3000, 0)
+    batches, rng = in_order(views.batch), np.random.default_rng(0)
+    axes = grid(1, len(views.by_name), max(2.6, 0.2 * len(batches)), 3.4, sharey=True)[0]
+    for ax, (title, view) in zip(axes, views.by_name.items(), strict=True):
+        parts = [pd.Series(view.given[views.batch == batch, column]).dropna() for batch in batches]
+        for at, (part, colour) in enumerate(zip(parts, colours(len(parts)), strict=True)):
+            ax.scatter(at + rng.uniform(-0.25, 0.25, len(part)), part, 8, color=colour, alpha=0.6, linewidths=0)
+        ax.boxplot(parts, positions=range(len(parts)), showfliers=False, widths=0.6, medianprops={"color": "black"})
+        ax.set_xticks(range(len(parts)), map(text, batches), rotation=90)
+        ax.set_title(text(title))
+    axes[0].set_ylabel(text(name))
+    return axes
+
+
+def losses(fitted: Any, key: str = "confounded") -> np.ndarray:
+    """Draw the training losses of a `Confounded`, or those in an AnnData's `uns[key]`. Returns axes."""
+    if isinstance(fitted, AnnData):
+        require(
+            key, [name for name, entry in fitted.uns.items() if isinstance(entry, dict) and "losses" in entry], "fit"
+        )
+    curves = fitted.uns[key]["losses"] if isinstance(fitted, AnnData) else fitted.losses_
+    if not any(map(len, curves.values())):
+        raise ValueError("There are no losses: the adversary trains only on a batch effect in 300 samples or more.")
+    axes = grid(1, len(curves), 3, 2.8)[0]
+    for ax, (name, curve) in zip(axes, curves.items(), strict=True):
+        ax.plot(np.arange(len(curve)) * (1 if "ae_loss" in curves else 10), curve, linewidth=0.8)
+        ax.set(title=name, xlabel="Step")
+    return axes
