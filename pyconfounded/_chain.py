@@ -82,7 +82,7 @@ class Chain:
         sizes = [len(key.categories) for key in keys]
         typical = len(values) // max(sizes)
         self = cls([], rows.keys.sort().values, TILE if typical > 200 else 64 if typical > 32 else 32)
-        findings = []
+        findings: list[Findings] = []
         for at, key in enumerate(keys):
             last = at + 1 == len(keys)
             later = range(at + 1, len(keys))
@@ -90,6 +90,7 @@ class Chain:
             own = self._rows(rows, codes, at, crossed, sizes)
             order = own.batch.argsort(stable=True)
             local = replace(settings, reference=None if at else settings.reference, genes=settings.genes or not last)
+            local.follows = any(earlier.found for earlier in findings)
             stage, found = Stage.fit(values[order], own[order], local, lambda share: done(share / len(keys)))
             self.links.append(Link(list(key.categories), crossed, stage))
             findings.append(replace(found, clusters=found.clusters[order.argsort()]))

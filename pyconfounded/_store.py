@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save as serialise
 from torch import Tensor
 
 from . import _chain, _design, _model, _paper_model, _scale
@@ -70,7 +70,7 @@ def save(content: dict[str, Any], path: PathLike) -> None:
     tree = json.dumps(_flatten(to_device(content, torch.device("cpu")), tensors))
     metadata = {"format": FORMAT, "version": str(VERSION), "tree": tree, "sha256": _checksum(tree, tensors)}
     with atomic(path) as scratch:
-        save_file({str(at): tensor for at, tensor in enumerate(tensors)}, scratch, metadata)
+        scratch.write_bytes(serialise({str(at): tensor for at, tensor in enumerate(tensors)}, metadata))
 
 
 def load(path: PathLike) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from .target import Target
 BLOCK_GENES = 2500
 STATE_VALUES = 2**25  # past this, the state comes from the most variable genes alone
 MIN_STATE_GENES = 2000
+FOLLOWING_RATIO = 1.2  # an earlier key's correction dilutes the evidence for the keys nested in it
 
 
 @dataclass
@@ -26,6 +27,7 @@ class Settings:
     fade: bool
     genes: bool  # False fits the encoder alone
     generator: torch.Generator
+    follows: bool = False  # an earlier key has been corrected
 
 
 @dataclass
@@ -119,7 +121,8 @@ class Stage:
         second = weigh(pattern, rows, target, generator, coverage)
         # Samples differ in how noisy they are, which the test doesn't allow for, so alone this one needs a higher bar.
         found = first.found or (second.found and (second.ratio > 2.5 or bool(second.separated.any())))
-        trust = (first if first.found else second).trust if found else 0.0
+        found = found or (settings.follows and first.ratio > FOLLOWING_RATIO)
+        trust = (second if second.found and not first.found else first).trust if found else 0.0
         centre = filled.mean(0)
         points = filled @ first.axes - centre @ first.axes
         encoder = Encoder.fit(points, rows, target, first, trust, generator)

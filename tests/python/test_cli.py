@@ -1,6 +1,7 @@
 import anndata as ad
 import matplotlib.image
-from helpers import forest_auc
+import numpy as np
+from helpers import difference
 
 from pyconfounded._cli import main
 
@@ -11,7 +12,8 @@ def test_demo_writes_a_corrected_example_and_a_picture(tmp_path, capsys):
     result = ad.read_h5ad(tmp_path / "out" / "bladder_confounded.h5ad")
     cancer = result[result.obs["label"] == "Cancer"]
     late = cancer.obs["batch"] == "5"
-    assert forest_auc(cancer.X, late) > 0.9 > 0.8 > forest_auc(cancer.layers["confounded"], late)
+    before, after = (np.square(difference(values, late)).sum() for values in (cancer.X, cancer.layers["confounded"]))
+    assert after < 0.65 * before
     assert matplotlib.image.imread(tmp_path / "out" / "before_after.png").std() > 0
 
 

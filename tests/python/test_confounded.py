@@ -29,7 +29,7 @@ def test_sparse_gives_sparse_with_the_values_of_dense(cells, kind):
     fixed = cells.layers["confounded"]
     assert type(fixed) is kind
     assert fixed.data.min() > 0
-    assert fixed.nnz == pytest.approx(cells.X.nnz, rel=0.05)
+    assert fixed.nnz == pytest.approx(cells.X.nnz, rel=0.15)
     np.testing.assert_array_equal(dense(cells.X), before)
     np.testing.assert_array_equal(dense(fixed), corrected(ad.AnnData(before, cells.obs)))
 

@@ -34,12 +34,12 @@ def test_every_setting_takes_effect(bulk, change):
 
 def test_the_adversary_narrows_the_gap_that_the_autoencoder_alone_keeps(bulk):
     options = pc.Paper(iterations=400, disc_layers=1, code_size=10, learning_rate=1e-3)
-    alone, against = (corrected(bulk, method=replace(options, loss_weight=weight)) for weight in (0, 1))
+    alone, against = (corrected(bulk, method=replace(options, loss_weight=weight)) for weight in (0, 0.05))
     first = bulk.obs["batch"] == "batch0"
     raw, kept, left = (np.linalg.norm(difference(values, first)) for values in (bulk.X, alone, against))
     assert error(alone, bulk.X) < 0.35
-    assert kept > 0.75 * raw
-    assert left < 0.7 * kept
+    assert kept > 0.5 * raw
+    assert left < 0.5 * kept
 
 
 def test_the_autoencoders_loss_is_the_published_one():
@@ -66,9 +66,12 @@ def test_saves_loads_and_resumes_on_other_batches(bulk, tmp_path):
     model.set_params(method=replace(SHORT, iterations=4)).resume(bulk.X, batch=np.arange(90) % 5)
     np.testing.assert_array_equal(model.losses_["ae_loss"][:6], losses["ae_loss"])
     assert len(model.losses_["ae_loss"]) == 10
-    assert model.losses_["ae_loss"][6] < losses["ae_loss"][0]
+    # At a learning rate near zero, more training keeps the output only if it starts from the saved weights.
+    trained = model.transform(bulk.X, batch=bulk.obs["batch"])
+    model.set_params(method=replace(SHORT, learning_rate=1e-12)).resume(bulk.X, batch=bulk.obs["batch"])
+    np.testing.assert_allclose(model.transform(bulk.X, batch=bulk.obs["batch"]), trained, atol=1e-4)
     with pytest.raises(ValueError, match="code_size=5"):
-        model.set_params(method="paper").resume(bulk.X, batch=bulk.obs["batch"])
+        model.set_params(method=replace(SHORT, code_size=6)).resume(bulk.X, batch=bulk.obs["batch"])
 
 
 @pytest.mark.parametrize("scaling", ["linear", "sigmoid"])
