@@ -1,21 +1,24 @@
 """Take checked inputs out of an AnnData, and put results in."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from . import __version__
 from ._design import Design, as_columns, as_names
-from ._matrix import Matrix, as_matrix, check_finite
+from ._matrix import Lazy, Matrix, as_matrix, check_finite, is_lazy, loaded
 from ._messages import require
 
 Names = str | Sequence[str]
 UNS_VERSION = 1
 
 
-def matrix_of(adata: AnnData, layer: str | None) -> Matrix:
+def matrix_of(adata: AnnData, layer: str | None, *, lazy: bool = False) -> Matrix:
+    """With `lazy`, a matrix on disk or in dask stays there."""
     if not isinstance(adata, AnnData):
         raise TypeError(f"Expected an AnnData, not a {type(adata).__name__}. For arrays, use pyconfounded.Confounded.")
     if layer is not None:
@@ -24,7 +27,21 @@ def matrix_of(adata: AnnData, layer: str | None) -> Matrix:
         raise ValueError("The AnnData has no X. Name a layer with `layer=`.")
     matrix = as_matrix(adata.X if layer is None else adata.layers[layer])
     check_finite(matrix)
-    return matrix
+    return matrix if lazy else loaded(matrix)
+
+
+def rows_of(adata: AnnData, rows: np.ndarray) -> AnnData:
+    """A copy in memory of some samples, wherever the matrices are."""
+
+    def part(matrix: Any) -> Any:
+        if isinstance(matrix, pd.DataFrame):
+            return matrix.iloc[rows]
+        return (Lazy(matrix, checked=False) if is_lazy(matrix) else matrix)[rows]
+
+    layers, obsm = ({k: part(v) for k, v in parts.items() if k is not None} for parts in (adata.layers, adata.obsm))
+    with warnings.catch_warnings(action="ignore"):  # of names that repeat
+        obs, values = adata.obs.iloc[rows].copy(), None if adata.X is None else part(adata.X)
+        return AnnData(values, obs, adata.var.copy(), dict(adata.uns), obsm=obsm, layers=layers)
 
 
 def obs_columns(adata: AnnData, names: Names | None) -> pd.DataFrame:

@@ -84,7 +84,7 @@ class Design:
             if not pd.api.types.is_numeric_dtype(column):
                 raise ValueError(f"`remove` takes numbers, and {name!r} holds labels. Give it as a further batch key.")
 
-    def __getitem__(self, rows: np.ndarray) -> "Design":
+    def __getitem__(self, rows: np.ndarray | slice) -> "Design":
         return Design(*(frame.iloc[rows].reset_index(drop=True) for frame in vars(self).values()))
 
     def combined(self) -> pd.Categorical:

@@ -1,6 +1,6 @@
 """The scikit-learn estimator."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -10,12 +10,23 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from . import _diagnostics, _scale, _store
+from . import _dask, _diagnostics, _scale, _store
 from ._design import Design, as_columns, as_names, label
 from ._files import PathLike
-from ._matrix import Matrix, as_matrix, check_finite, check_memory, same_format
-from ._messages import listed, require
-from ._model import Fit, Model
+from ._matrix import (
+    Lazy,
+    Matrix,
+    as_matrix,
+    check_finite,
+    check_memory,
+    is_dask,
+    loaded,
+    same_format,
+    stack,
+    stream_blocks,
+)
+from ._messages import listed, progress, require
+from ._model import Fit, Model, sample_rows
 from ._paper.options import Paper
 from ._paper_model import PaperModel
 
@@ -32,7 +43,7 @@ def _device(asked: str | torch.device | None) -> torch.device:
 
 
 class Confounded(TransformerMixin, BaseEstimator):
-    """Remove batch effects from a samples x genes matrix: an array, a DataFrame or a sparse matrix.
+    """Remove batch effects from a samples x genes matrix: an array, a DataFrame, sparse, on disk or in dask.
 
     Give the design either as values, to the `batch`, `protect` and `remove` arguments of the methods, or as the names
     of columns of a DataFrame, here. Named columns are left out of the output, and reach the estimator in any Pipeline.
@@ -69,6 +80,9 @@ class Confounded(TransformerMixin, BaseEstimator):
     losses_ : dict
         The training losses, as arrays by name.
     """
+
+    _model: Model | PaperModel
+    scale_: str
 
     def __init__(
         self,
@@ -122,11 +136,15 @@ class Confounded(TransformerMixin, BaseEstimator):
         mask = None if self.mask_var is None else np.asarray(self.mask_var)
         if mask is not None and (mask.dtype != bool or mask.shape != matrix.shape[1:] or not mask.any()):
             raise ValueError(f"`mask_var` needs a boolean for each of the {matrix.shape[1]:,} genes, and one True.")
-        device, scale, seed = _device(self.device), _scale.choose(matrix, self.scale), self.random_state
+        device, seed = _device(self.device), self.random_state
         if not isinstance(seed, int | np.integer):
             seed = (np.random.RandomState() if seed is None else check_random_state(seed)).randint(2**31)
         design.check(self.reference)
-        options: dict[str, Any] = {"scale": scale, "seed": int(seed) % 2**32, "device": device}
+        seed = int(seed) % 2**32
+        scale = _scale.choose(
+            matrix[sample_rows(matrix, design, seed)] if isinstance(matrix, Lazy) else matrix, self.scale
+        )
+        options: dict[str, Any] = {"scale": scale, "seed": seed, "device": device}
         model, fit = (
             PaperModel.fit(matrix, design, paper, **options)
             if paper
@@ -162,8 +180,13 @@ class Confounded(TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         return self._model.losses()
 
+    def _place(self) -> None:
+        """Move a model that came from another process to this one's device."""
+        if (device := _device(self.device)).type != self._model.constant.device.type:
+            self._model = _store.to_device(self._model, device)
+
     def _adopt(self, model: Model | PaperModel, genes: list[str] | None) -> None:
-        self._model: Model | PaperModel = _store.to_device(model, _device(self.device))
+        self._model = _store.to_device(model, _device(self.device))
         self.scale_, self.n_features_in_ = model.scale.name, len(model.constant)
         self.__dict__.pop("feature_names_in_", None)
         if genes is not None:
@@ -175,18 +198,16 @@ class Confounded(TransformerMixin, BaseEstimator):
             raise TypeError("The batch is a keyword argument: call fit(X, batch=...).")
         return self._fit(*self._split(X, batch, protect, remove))
 
-    def _in_fitted_order(self, matrix: Matrix, genes: pd.Index | None) -> tuple[Matrix, np.ndarray | None]:
-        """The matrix with the model's gene order, and the order that undoes that."""
+    def _gene_order(self, matrix: Matrix, genes: pd.Index | None) -> np.ndarray | None:
+        """Where the model's genes are in the matrix, unless they are in order."""
         check_is_fitted(self)
-        if self.scale_ != "log":
-            _scale.choose(matrix, self.scale_)
         known = pd.Index(getattr(self, "feature_names_in_", []))
         if genes is None or known.empty or known.equals(genes := genes.astype(str)):
             if matrix.shape[1] != self.n_features_in_:
                 raise ValueError(
                     f"The model was fitted on {self.n_features_in_:,} genes, and X has {matrix.shape[1]:,}."
                 )
-            return matrix, None
+            return None
         if len(missing := known.difference(genes, sort=False)):
             raise ValueError(
                 f"X lacks the genes {listed(missing)}. Add them as NaN, or fit on the genes that are shared."
@@ -195,30 +216,70 @@ class Confounded(TransformerMixin, BaseEstimator):
             raise ValueError(f"The model was not fitted on the genes {listed(extra)}. Drop them.")
         if not (known.is_unique and genes.is_unique):
             raise ValueError("Some gene names repeat, so genes match by position only. Give them in the fitted order.")
-        return matrix[:, genes.get_indexer(known)], known.get_indexer(genes)
+        return genes.get_indexer(known)
+
+    def _in_fitted_order(self, matrix: Matrix, genes: pd.Index | None) -> Matrix:
+        order = self._gene_order(matrix, genes)
+        if isinstance(matrix, Lazy) and order is None:
+            return matrix
+        _scale.choose(matrix := loaded(matrix), self.scale_)
+        return matrix if order is None else matrix[:, order]
+
+    def _transform(self, matrix: Matrix, order: np.ndarray | None, design: Design) -> tuple[Matrix, np.ndarray]:
+        """The corrected genes and the state."""
+        if isinstance(matrix, Lazy):
+            fixed, states = zip(*self._stream(matrix, order, design), strict=True)
+            return stack(list(fixed)), np.vstack(states)
+        _scale.choose(matrix, self.scale_)
+        if order is None:
+            return self._model.transform(matrix, design)
+        ordered, state = self._model.transform(as_matrix(matrix[:, order]), design)
+        return as_matrix(ordered[:, order.argsort()]), state
+
+    def _stream(self, matrix: Matrix, order: np.ndarray | None, design: Design) -> Iterator[tuple[Matrix, np.ndarray]]:
+        """`_transform`, a bounded block of rows at a time."""
+        self._model.check(design)
+        with progress("Correcting") as done:
+            for part in stream_blocks(matrix):
+                yield self._transform(matrix[part], order, design[part])
+                done((part.stop - part.start) / matrix.shape[0])
+
+    def _embed(self, matrix: Matrix, design: Design) -> np.ndarray:
+        states = []
+        with progress("Embedding") as done:
+            for part in stream_blocks(matrix):
+                states.append(self._model.embed(matrix[part], design[part]))
+                done((part.stop - part.start) / matrix.shape[0])
+        return np.vstack(states)
 
     def transform(self, X: Any, *, batch: Any = None, protect: Any = None, remove: Any = None) -> Any:
-        """The corrected matrix, of the same kind as `X`. A row's output doesn't depend on the other rows."""
+        """The corrected matrix, of the same kind as `X`. A row's output doesn't depend on the other rows.
+
+        A dask array gives a dask array, and nothing is computed yet. A matrix on disk gives one in memory.
+        """
         matrix, genes, design = self._split(X, batch, protect, remove)
-        matrix, back = self._in_fitted_order(matrix, genes)
+        order = self._gene_order(matrix, genes)
+        if is_dask(X):
+            return _dask.transform(self, X, design)
         check_memory(matrix)
-        fixed, _ = self._model.transform(matrix, design)
-        if genes is None:
-            return same_format(fixed, X)
-        return pd.DataFrame(fixed if back is None else fixed[:, back], index=X.index, columns=genes)
+        fixed, _ = self._transform(matrix, order, design)
+        return same_format(fixed, X) if genes is None else pd.DataFrame(fixed, index=X.index, columns=genes)
 
     def fit_transform(
         self, X: Any, y: Any = None, *, batch: Any = None, protect: Any = None, remove: Any = None
     ) -> Any:
         """`fit`, then `transform`."""
         matrix, genes, design = self._split(X, batch, protect, remove)
-        check_memory(matrix)
+        if not is_dask(X):
+            check_memory(matrix)
         return self._fit(matrix, genes, design).transform(X, batch=batch, protect=protect, remove=remove)
 
     def adapt(self, X: Any, *, batch: Any = None, protect: Any = None, remove: Any = None) -> Self:
         """Learn the batches of `X` that the model doesn't know. Its output for the others stays the same."""
         matrix, genes, design = self._split(X, batch, protect, remove)
-        matrix, _ = self._in_fitted_order(matrix, genes)
+        return self._adapt(self._in_fitted_order(matrix, genes), design)
+
+    def _adapt(self, matrix: Matrix, design: Design) -> Self:
         if isinstance(self._model, PaperModel):
             raise ValueError("The published network transforms any batch as it is. To train it on more, call resume.")
         self._model = _store.to_device(self._model.adapt(matrix, design), _device(self.device))
@@ -227,7 +288,7 @@ class Confounded(TransformerMixin, BaseEstimator):
     def resume(self, X: Any, *, batch: Any = None) -> Self:
         """Train the published network further, on any batches, with the settings that `method` now has."""
         matrix, genes, design = self._split(X, batch, None, None)
-        return self._resume(self._in_fitted_order(matrix, genes)[0], design)
+        return self._resume(self._in_fitted_order(matrix, genes), design)
 
     def _resume(self, matrix: Matrix, design: Design) -> Self:
         if not isinstance(self._model, PaperModel) or not (paper := self._paper(design)):

@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from tqdm.auto import tqdm
 
@@ -18,6 +19,7 @@ class _Stderr(logging.Handler):
             print(self.format(record), file=sys.stderr)
 
 
+_busy = ContextVar("busy", default=False)
 log = logging.getLogger("pyconfounded")
 log.addHandler(_Stderr())
 if log.level == logging.NOTSET:
@@ -33,12 +35,24 @@ def warn(message: str) -> None:
 
 
 @contextmanager
-def progress(what: str) -> Iterator[Callable[[float], object]]:
-    """A bar that shows once the work has taken two seconds. Call the result with each finished share."""
+def progress(what: str | None) -> Iterator[Callable[[float], object]]:
+    """A bar that shows once the work has taken two seconds. Call the result with each finished share.
+
+    With `None`, neither this bar nor any inside it shows.
+    """
+    if _busy.get():  # a part of work that has a bar already
+        yield lambda _: None
+        return
     layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
     interval = 0.1 if sys.stderr.isatty() or "ipykernel" in sys.modules else 10  # spares log files
-    with tqdm(total=1.0001, desc=what, delay=2, mininterval=interval, leave=False, bar_format=layout) as bar:
-        yield bar.update
+    with tqdm(
+        total=1.0001, desc=what, delay=2, mininterval=interval, leave=False, bar_format=layout, disable=not what
+    ) as bar:
+        token = _busy.set(True)
+        try:
+            yield bar.update
+        finally:
+            _busy.reset(token)
 
 
 @contextmanager

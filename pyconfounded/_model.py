@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 import torch
 from torch import Tensor
 
+from . import _transfer
 from ._chain import Chain
 from ._design import Coding, Design, encode, is_continuous, label, labels
-from ._matrix import Matrix, dense_rows, row_blocks
+from ._matrix import Matrix, dense_rows
 from ._messages import listed, progress
 from ._residual import draws
 from ._residual.linalg import cached
@@ -27,11 +27,16 @@ ANCHOR_ROWS = 1500
 ANCHOR_VALUES = 2**24
 
 
-def fit_rows(matrix: Matrix, design: Design, seed: int) -> np.ndarray:
-    """A bounded sample that covers every batch, without empty rows where their batch has others."""
+def sample_rows(matrix: Matrix, design: Design, seed: int) -> np.ndarray:
+    """A bounded sample that covers every batch."""
     batch = design.combined()
     size = min(max(FIT_ROWS, FIT_ROWS_PER_BATCH * len(batch.categories)), max(FIT_VALUES // matrix.shape[1], 1000))
-    rows = covering_sample(batch.codes.astype(int), size, np.random.default_rng(seed))
+    return covering_sample(batch.codes.astype(int), size, np.random.default_rng(seed))
+
+
+def fit_rows(matrix: Matrix, design: Design, seed: int) -> np.ndarray:
+    """That sample, without empty rows where their batch has others."""
+    batch, rows = design.combined(), sample_rows(matrix, design, seed)
     filled = np.asarray((abs(matrix[rows]) > 0).sum(1)).ravel() > 0
     return rows[filled | ~np.isin(batch.codes[rows], batch.codes[rows[filled]])]
 
@@ -150,6 +155,7 @@ class Model:
         new = np.flatnonzero(self._route(design)[0].cpu().numpy() < 0)
         if not len(new) or self.anchors is None:
             raise ValueError(f"The model knows {listed(design.combined().categories)} already. Call transform instead.")
+        new = new[sample_rows(matrix, design[new], self.seed)]
         new = new[fit_rows(matrix[new], design[new], self.seed)]
         design, values, anchors = design[new], self._tensor(dense_rows(matrix, new)), self.anchors
         batch, rows, count = design.combined(), self._rows(values, *self._covariates(design)), len(anchors.values)
@@ -185,26 +191,38 @@ class Model:
         return self._tensor(route), self._tensor(codes)
 
     def _correct(self, chain: Chain, values: Tensor, codes: Tensor, rows: Rows) -> tuple[Tensor, Tensor, Tensor]:
-        """The corrected values, a mask of those that must come back as they are instead, and the state."""
+        """The corrected values, a mask of the rows that must come back as they are instead, and the state."""
         corrected, state = chain(self.scale.to_log(values), codes, rows)
-        still = chain.is_reference(codes) | ~(values.abs() > 0).any(1) | (not chain.corrects)
-        return (
-            self.scale.restore(corrected, values, self.seed, keep_detected=True),
-            still[:, None] | self.constant,
-            state,
-        )
+        still = chain.is_reference(codes) | (values.abs().nansum(1) == 0) | (not chain.corrects)
+        return self.scale.restore(corrected, values, self.seed, keep_detected=True), still, state
 
-    def _blocks(self, matrix: Matrix, design: Design) -> Iterator[tuple[slice, Tensor, Tensor, Tensor, Rows]]:
+    def _plan(self, design: Design) -> tuple[Tensor, Tensor, list[Tensor]]:
         route, codes = self._route(design)
         if (unknown := (route < 0).cpu().numpy()).any():
             names = listed(design[np.flatnonzero(unknown)].combined().categories)
             raise ValueError(f"The model has not seen the batches {names}. Call adapt with them first.")
-        covariates = self._covariates(design)
-        with progress("Correcting") as done:
-            for part in row_blocks(matrix):
-                values = self._tensor(dense_rows(matrix, part))
-                yield part, values, route[part], codes[part], self._rows(values, *(c[part] for c in covariates))
-                done(len(values) / matrix.shape[0])
+        return route, codes, self._covariates(design)
+
+    def check(self, design: Design) -> None:
+        """Refuse a design that the model can't correct."""
+        self._plan(design)
+
+    def _blocks(self, matrix: Matrix, design: Design) -> Iterator[tuple[np.ndarray, Chain, Tensor, Tensor, Rows]]:
+        """Rows of one chain at a time, sorted by batch, so that shuffled data fills its tiles as sorted data does."""
+        route, codes, covariates = self._plan(design)
+        order, device = np.lexsort(torch.cat([codes.flip(1), route[:, None]], 1).cpu().numpy().T), route.device
+        size = _transfer.block_rows(matrix.shape[1], device)
+        groups = np.split(order, route.bincount().cumsum(0)[:-1].tolist())
+        parts = [
+            (at, rows[start : start + size]) for at, rows in enumerate(groups) for start in range(0, len(rows), size)
+        ]
+        for (at, part), values in zip(parts, _transfer.uploaded(matrix, [p for _, p in parts], device), strict=True):
+            own = self._tensor(part)
+            yield part, self.chains[at], values, codes[own], self._rows(values, *(c[own] for c in covariates))
+
+    @property
+    def rank(self) -> int:
+        return self.chains[0].links[-1].stage.axes.shape[1]
 
     def uncorrected_state(self, values: Tensor) -> Tensor:
         """Log values on the axes of the state, before any correction."""
@@ -213,40 +231,22 @@ class Model:
 
     def embed(self, matrix: Matrix, design: Design) -> np.ndarray:
         """The state of rows from the fitted batches."""
-        blocks = self._blocks(matrix, design)
-        states = [self.chains[0](self.scale.to_log(v), codes, rows, genes=False)[1] for _, v, _, codes, rows in blocks]
-        return torch.cat(states).cpu().numpy()
+        states = np.zeros((matrix.shape[0], self.rank), np.float32)
+        with progress("Embedding") as done:
+            for part, chain, values, codes, rows in self._blocks(matrix, design):
+                states[part] = chain(self.scale.to_log(values), codes, rows, genes=False)[1].cpu().numpy()
+                done(len(part) / len(states))
+        return states
 
     def transform(self, matrix: Matrix, design: Design) -> tuple[Matrix, np.ndarray]:
-        """The corrected matrix, of the input's kind, and the state, which is zero for adapted batches."""
-        dtype = self.scale.dtype(matrix)
-        dense, pieces = None if sp.issparse(matrix) else np.empty(matrix.shape, dtype), []
-        states = np.zeros((matrix.shape[0], self.chains[0].links[-1].stage.axes.shape[1]), np.float32)
-        for part, values, route, codes, rows in self._blocks(matrix, design):
-            fixed, untouched = torch.empty_like(values), torch.empty_like(values, dtype=torch.bool)
-            for at in route.unique().tolist():
-                own: Tensor | slice = slice(None) if (route == at).all() else route == at
-                fixed[own], untouched[own], state = self._correct(self.chains[at], values[own], codes[own], rows[own])
-                if at == 0:
-                    states[part][(route == 0).cpu().numpy()] = state.cpu().numpy()
-            # Copying from the input, not from its float32 form, keeps untouched values exact.
-            block, keep = fixed.masked_fill_(untouched, 0), untouched.cpu().numpy()
-            if dense is not None:
-                dense[part] = np.where(keep, matrix[part], block.cpu().numpy().astype(dtype))
-            else:
-                pieces.append(_to_csr(block, dtype) + _masked(matrix[part], keep))
-        return dense if dense is not None else type(matrix)(sp.vstack(pieces, format="csr", dtype=dtype)), states
-
-
-def _to_csr(block: Tensor, dtype: np.dtype) -> sp.csr_array:
-    """Several times as fast as scipy's own conversion of a dense array."""
-    row, gene = block.nonzero().T
-    starts = torch.searchsorted(row.contiguous(), torch.arange(len(block) + 1, device=block.device))
-    data, indices, indptr = (part.cpu().numpy() for part in (block[row, gene], gene.int(), starts.int()))
-    return sp.csr_array((data.astype(dtype), indices, indptr), shape=tuple(block.shape))
-
-
-def _masked(block: Matrix, keep: np.ndarray) -> sp.csr_array:
-    entries = block.tocoo()
-    kept = keep[entries.row, entries.col]
-    return sp.csr_array((entries.data[kept], (entries.row[kept], entries.col[kept])), shape=block.shape)
+        """The corrected matrix, of the input's kind, and the state, which is NaN for adapted batches."""
+        result = _transfer.Result(matrix, self.scale.dtype(matrix), self.constant)
+        states = np.full((matrix.shape[0], self.rank), np.nan, np.float32)
+        with progress("Correcting") as done, result:
+            for part, chain, values, codes, rows in self._blocks(matrix, design):
+                fixed, still, state = self._correct(chain, values, codes, rows)
+                result.add(part, fixed, still)
+                if chain is self.chains[0]:
+                    states[part] = state.cpu().numpy()
+                done(len(part) / len(states))
+        return result.whole(), states

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ._design import Design
-from ._matrix import Matrix, dense_rows, row_blocks
+from ._matrix import Matrix, dense_rows, row_blocks, stack
 from ._messages import progress
 from ._model import Fit, constant_genes, fit_rows
 from ._paper.network import Network, train
@@ -83,6 +83,9 @@ class PaperModel:
     def losses(self) -> dict[str, np.ndarray]:
         return dict(zip(("ae_loss", "disc_loss", "dual_loss"), self.history.cpu().numpy().T, strict=True))
 
+    def check(self, design: Design) -> None:
+        """The network doesn't read the batch, so it corrects any."""
+
     def _blocks(self, matrix: Matrix) -> Iterator[tuple[slice, Tensor, Tensor, Tensor]]:
         with torch.device("meta"):
             network = Network(len(self.mean), 1, self.options)
@@ -97,7 +100,6 @@ class PaperModel:
         return torch.cat([code for *_, code in self._blocks(matrix)]).cpu().numpy()
 
     def transform(self, matrix: Matrix, design: Design) -> tuple[Matrix, np.ndarray]:
-        """The network doesn't read the batch, so it corrects any."""
         pieces, codes, dtype = [], [], self.scale.dtype(matrix)
         for part, values, logits, code in self._blocks(matrix):
             fixed = (logits if self.options.scaling == "sigmoid" else logits.sigmoid()) * self.unit + self.origin
@@ -106,4 +108,4 @@ class PaperModel:
             block = np.where(self.constant.cpu().numpy(), raw, fixed.cpu().numpy()).astype(dtype)
             pieces.append(type(matrix)(block) if sp.issparse(matrix) else block)
             codes.append(code.cpu().numpy())
-        return (sp.vstack if sp.issparse(matrix) else np.vstack)(pieces), np.vstack(codes)
+        return stack(pieces), np.vstack(codes)

@@ -50,7 +50,7 @@ def _rebuild(node: Any, tensors: list[Tensor]) -> Any:
     return _CLASSES[node["class"]](**fields) if "class" in node else fields
 
 
-def to_device(content: Any, device: torch.device) -> Any:
+def to_device(content: Any, device: torch.device | str) -> Any:
     """A copy of `content` on `device`, laid out in memory as it would be after saving and loading."""
     tensors: list[Tensor] = []
     tree = _flatten(content, tensors)

@@ -8,7 +8,7 @@ import torch
 from anndata import AnnData
 
 from . import _scale
-from ._annotated import Names, corrections, design_of, matrix_of, obs_columns
+from ._annotated import Names, corrections, design_of, matrix_of, obs_columns, rows_of
 from ._design import as_names, check_batches, is_continuous, labels
 from ._matrix import as_matrix, check_finite, dense_rows
 from ._messages import require
@@ -79,7 +79,7 @@ def views_of(
     rows = sample_rows(design.combined(), size, seed, None if groups is None else groups.notna().to_numpy())
     for name, column in design[rows].batch.items():
         check_batches(str(name), labels(column))
-    part = adata[rows].to_memory() if adata.isbacked else adata[rows]
+    part = rows_of(adata, rows)
     raw = dense_rows(matrix_of(part, layer), slice(None))
     scale = _scale.Scale.fit(_scale.choose(raw, "auto"), torch.as_tensor(raw))
     by_name = {}

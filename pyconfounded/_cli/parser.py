@@ -1,15 +1,161 @@
 """The command line's flags."""
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, NoReturn
 
 from .. import __version__
 
+EXAMPLES = {
+    "demo": ["demo -o example"],
+    "correct": [
+        "correct counts.tsv --samples sheet.csv -b run",
+        "correct tidy.csv -b centre,plate --protect disease --report report.html",
+        "correct atlas.h5ad -o fixed.zarr --save-model atlas.model",
+    ],
+    "apply": ["apply atlas.model more.h5ad -o fixed.zarr --workers 4"],
+    "report": ["report counts.tsv --samples sheet.csv -b run --label tissue -o report.html"],
+    "study": ["study expression.tsv --samples labels.csv --label TP53 --stratify cancer_type -o tp53"],
+}
+# The published network's flags: its setting, the type, and the default of the original tool.
+NETWORK: dict[tuple[str, str], tuple[str, Callable[[str], Any], Any]] = {
+    ("-m", "--minibatch-size"): ("minibatch_size", int, 100),
+    ("-l", "--layers"): ("disc_layers", int, 10),
+    ("-a", "--ae-layers"): ("ae_layers", int, 2),
+    ("-c", "--code-size"): ("code_size", int, 20),
+    ("-s", "--scaling"): ("scaling", str, "linear"),
+    ("-w", "--loss-weight"): ("loss_weight", float, 1.0),
+    ("-i", "--iterations"): ("iterations", int, 10_000),
+    ("-g", "--learning-rate"): ("learning_rate", float, 1e-4),
+    ("-e", "--early-stopping"): ("early_stopping", int, None),
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message}. See `{self.prog} --help`.\n")
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is no whole number from 1")
+    return int(text)
+
+
+def _list(parser: Any, *flags: str, help: str, metavar: str = "COLUMNS") -> None:
+    parser.add_argument(*flags, type=_names, action="extend", default=[], metavar=metavar, help=help)
+
+
+def _input(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("input", type=Path, help="a table, GCT, GEO series matrix, 10x output, h5ad or Zarr")
+    group = parser.add_argument_group("reading")
+    group.add_argument("--samples", type=Path, metavar="SHEET", help="a sample sheet, joined by sample id")
+    _list(group, "--genes", help="a table's genes: names, patterns such as 'ENSG*', or first:last")
+    _list(group, "--metadata", help="a table's columns that hold no expression")
+    group.add_argument("--genes-in", choices=["rows", "columns"], help="if no sheet settles it, and the guess is wrong")
+    group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help=". or , where a table is ambiguous")
+    group.add_argument("--layer", help="the layer of h5ad or Zarr to use, instead of X")
+
+
+def _correct(parser: argparse.ArgumentParser) -> None:
+    _input(parser)
+    add = parser.add_argument
+    add("-o", "--output", "--output-file", type=Path, help="default: <name>_confounded, in the input's format")
+    _list(parser, "-b", "--batch", "--batch-col", help="the batch, or several, coarsest first (default: batch)")
+    _list(parser, "--protect", help="columns whose effect must stay")
+    _list(parser, "--remove", help="continuous confounders to take out")
+    add("--reference", metavar="BATCH", help="a batch that stays as it is")
+    add("--method", choices=["residual", "paper"], help="default: residual")
+    add("--scale", choices=["auto", "counts", "linear", "log"], default="auto", help="of the input and the output")
+    add("--mask-var", metavar="COLUMN", help="a var column that marks the genes that define the state")
+    add("--key-added", default="confounded", metavar="NAME", help="the result's name in h5ad or Zarr")
+    add("--embedding-only", action="store_true", help="skip the genes, in h5ad or Zarr")
+    add("--device", help="cpu or cuda (default: a GPU if there is one)")
+    add("--seed", type=int, default=0)
+    add("-d", "--save-model", type=Path, metavar="FILE", help="for `confounded apply`")
+    add("--report", type=Path, metavar="HTML", help="also write a report on this correction")
+    add("--label", metavar="COLUMN", help="a biological grouping, for the report")
+    group = parser.add_argument_group("the published network", "Each of these selects --method paper.")
+    for flags, (name, kind, _) in NETWORK.items():
+        group.add_argument(*flags, dest=name, type=kind, metavar="{linear,sigmoid}" if kind is str else "N")
+    group.add_argument("-f", "--log-file", type=Path, metavar="CSV", help="write the losses")
+    group.add_argument("-r", "--load-model", type=Path, metavar="FILE", help="train a saved network further")
+
+
+def _apply(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", type=Path, help="saved by `confounded correct --save-model`, Python or R")
+    _input(parser)
+    add("-o", "--output", type=Path, help="default: <name>_confounded, in the input's format")
+    _list(parser, "-b", "--batch", help="default: the columns that the model was fitted with")
+    add("--adapt", action="store_true", help="first learn the batches that the model doesn't know")
+    add("--key-added", default="confounded", metavar="NAME", help="the result's name in h5ad or Zarr")
+    add("--device", help="cpu or cuda (default: a GPU if there is one)")
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--scheduler", metavar="ADDRESS", help="run on this dask cluster, which must see the input")
+    where.add_argument("--workers", type=_positive, metavar="N", help="run on that many local dask workers")
+
+
+def _report(parser: argparse.ArgumentParser) -> None:
+    _input(parser)
+    parser.add_argument("-o", "--output", type=Path, default=Path("report.html"), help="default: report.html")
+    _list(parser, "-b", "--batch", help="the batch (default: batch)")
+    parser.add_argument("--label", metavar="COLUMN", help="a biological grouping, such as cell type")
+    _list(parser, "--protect", help="columns whose effect must stay")
+    _list(parser, "--methods", metavar="NAMES", help="methods, layers or embeddings to compare")
+    parser.add_argument("--seed", type=int, default=0)
+
+
+def _study(parser: argparse.ArgumentParser) -> None:
+    _input(parser)
+    add = parser.add_argument
+    add("-o", "--output", type=Path, required=True, metavar="DIR", help="kept as it goes: run again to resume")
+    add("--label", type=_names, action="extend", required=True, metavar="COLUMNS", help="binary, one per target")
+    add("--stratify", metavar="COLUMN", help="groups, such as cancer types: filtered, stratified by, and features")
+    _list(parser, "--covariates", help="further features")
+    _list(parser, "--optimizers", metavar="NAMES", help="default: liblinear,sgd; also glmnet, torch, sgd_optimal, ...")
+    add("-b", "--batch", metavar="COLUMN", help="the batch, for the next two")
+    add("--correct", choices=["confounded", "combat"], help="correct the batches inside each training fold")
+    add("--hold-out", metavar="COLUMN", help="test on each group of this column in turn, instead of on folds")
+    add("--folds", type=_positive, default=4)
+    add("--repeats", type=_positive, default=2, help="seeds of the split (default: 2)")
+    add("--jobs", type=_positive, help="fits at a time (default: one per core)")
+    add("--device", help="for the torch optimizer")
+    add("--seed", type=int, default=0)
+
+
+def _demo(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", type=Path, default=Path("confounded-demo"), metavar="DIR")
+
+
+COMMANDS = {
+    "demo": (_demo, "correct an embedded real example, and draw it before and after"),
+    "correct": (_correct, "remove batch effects from a file"),
+    "apply": (_apply, "correct a file with a saved model"),
+    "report": (_report, "compare methods on a file, in an HTML page"),
+    "study": (_study, "compare LASSO optimizers at predicting binary labels"),
+}
+
+
+def _shown(lines: list[str]) -> dict[str, Any]:
+    examples = "".join(f"\n  confounded {line}" for line in lines)
+    return {"epilog": f"examples:{examples}", "formatter_class": argparse.RawDescriptionHelpFormatter}
+
 
 def parse(argv: list[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser("confounded", description="Remove batch effects from gene expression.")
+    """A first word that is no command is a file for `correct`, as in the original tool."""
+    examples = [*(lines[0] for lines in EXAMPLES.values()), "tidy.csv -b Batch -i 2000    (as the original tool)"]
+    parser = _Parser("confounded", description="Remove batch effects from gene expression.", **_shown(examples))
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
-    demo = commands.add_parser("demo", help="correct an embedded real example, and draw it before and after")
-    demo.add_argument("-o", "--output", type=Path, default=Path("confounded-demo"), metavar="DIR")
-    return parser.parse_args(argv)
+    for name, (declare, purpose) in COMMANDS.items():
+        declare(commands.add_parser(name, help=purpose, description=purpose, **_shown(EXAMPLES[name])))
+    bare = bool(argv) and argv[0] not in (*COMMANDS, "-h", "--help", "--version")
+    if bare and argv[0].isalpha() and not Path(argv[0]).exists():
+        parser.error(f"{argv[0]!r} is no file, nor one of the commands {', '.join(COMMANDS)}")
+    return parser.parse_args(["correct"] * bare + argv, argparse.Namespace(bare=bare))

@@ -1,1 +1,94 @@
-read = None
+"""Read the files that people have."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+from anndata import AnnData
+
+from .._design import as_names
+from .._files import PathLike, existing
+from .._messages import log, require, warn
+from . import stores
+from .layout import Roles
+from .sheet import Sheet, spelt_two_ways
+from .table import Table, ending, read_grid
+
+
+@dataclass
+class Source:
+    adata: AnnData
+    table: Table | None
+
+
+def _read_10x(path: Path) -> AnnData:
+    import scanpy as sc
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return sc.read_10x_mtx(path, make_unique=False) if path.is_dir() else sc.read_10x_h5(path)
+    except (OSError, KeyError, ValueError, EOFError) as error:
+        wanted = "matrix.mtx.gz, features.tsv.gz and barcodes.tsv.gz" if path.is_dir() else "a feature-barcode matrix"
+        raise ValueError(f"{path.name} is no whole Cell Ranger output: it must hold {wanted}. ({error})") from error
+
+
+def open_source(
+    path: PathLike, samples: PathLike | pd.DataFrame | None, roles: Roles, decimal: str | None, *, lazy: bool
+) -> Source:
+    """With `lazy`, the matrices of h5ad and Zarr stay on disk."""
+    path, table, sheet = existing(path), None, None
+    require(roles.genes_in or "rows", ("rows", "columns"), "`genes_in=`")
+    require(decimal or ".", (".", ","), "decimal mark")
+    if samples is not None:
+        is_frame = isinstance(samples, pd.DataFrame)
+        sheet = Sheet.of_frame(samples) if is_frame else Sheet.of_grid(read_grid(existing(samples)))
+    if stores.is_store(path) or path.is_dir() or ending(path) == ".h5":
+        if roles.genes or roles.metadata or roles.genes_in or decimal:
+            raise ValueError(
+                f"{path.name} is no table, so leave out `genes=`, `metadata=`, `genes_in=` and `decimal=`."
+            )
+        adata = stores.read(path, lazy=lazy) if stores.is_store(path) else _read_10x(path)
+        log.info(f"{path.name}: {adata.n_obs:,} samples and {adata.n_vars:,} genes.")
+    else:
+        table, adata = Table.read(path, roles, sheet, decimal)
+    if sheet is not None:
+        adata.obs = sheet.join(adata.obs, path.name)
+    return Source(adata, table)
+
+
+def read(
+    path: PathLike,
+    samples: PathLike | pd.DataFrame | None = None,
+    *,
+    genes: str | Sequence[str] = (),
+    metadata: str | Sequence[str] = (),
+    genes_in: str | None = None,
+    decimal: str | None = None,
+    backed: bool = False,
+) -> AnnData:
+    """Read expression as an AnnData of samples x genes, and log what was taken as what.
+
+    Parameters
+    ----------
+    path
+        A table (CSV, TSV, either gzipped, Excel, Parquet, featureCounts, GCT, GEO series matrix), a 10x folder or h5
+        file, h5ad or Zarr.
+    samples
+        A sample sheet, as a file or a frame. It is joined by whichever of its columns holds the sample ids.
+    genes, metadata
+        The columns of a table that are genes, or that are not: names, patterns such as `"ENSG*"`, or `"first:last"`.
+    genes_in
+        `"rows"` or `"columns"`, where no sample sheet settles it and the guess is wrong.
+    decimal
+        `"."` or `","`. The other mark then separates thousands.
+    backed
+        Leave the matrices of h5ad or Zarr on disk, for `pp.confounded(..., out=)`.
+    """
+    source = open_source(path, samples, Roles(as_names(genes), as_names(metadata), genes_in), decimal, lazy=backed)
+    if source.table or samples is not None:
+        for _, column in source.adata.obs.items():
+            if column.nunique() <= len(column) / 2 and (message := spelt_two_ways(column)):
+                warn(message)
+    return source.adata

@@ -1,14 +1,17 @@
 """The main call."""
 
+from contextlib import ExitStack
 from typing import Any
 
 import pandas as pd
 from anndata import AnnData
 
+from .. import _dask
 from .._annotated import Names, check_key, design_of, matrix_of, record
 from .._design import Design, as_names, label, nested
-from .._files import PathLike, check_writable
-from .._matrix import check_memory, same_format
+from .._files import PathLike, atomic, check_apart
+from .._io.stores import check_store_name, source_file, write_result
+from .._matrix import check_memory, is_dask, same_format
 from .._messages import listed, require, warn
 from .._paper.options import Paper
 
@@ -45,6 +48,7 @@ def confounded(
     output: str = "both",
     mask_var: Any = None,
     save_model: PathLike | None = None,
+    out: PathLike | None = None,
     device: str | None = None,
     random_state: int | None = 0,
     copy: bool = False,
@@ -57,7 +61,7 @@ def confounded(
     Parameters
     ----------
     adata
-        Samples x genes, dense or sparse. NaN is a missing value.
+        Samples x genes, dense or sparse; in memory, on disk or in dask. NaN is a missing value.
     batch_key
         The obs column that holds the batch, or several, coarsest first.
     method
@@ -81,6 +85,8 @@ def confounded(
         The genes that define the state, as a boolean array or the name of such a var column. Every gene is corrected.
     save_model
         A file to save the model to, for `Confounded.load`.
+    out
+        An `.h5ad` or `.zarr` path. A copy of `adata` with the results is streamed there, and `adata` stays as it is.
     device
         A torch device. `None` takes a GPU if there is one.
     random_state
@@ -93,7 +99,7 @@ def confounded(
     `None`, or the copy. `X` is never changed. These are set:
 
     `layers[key_added]`
-        The corrected genes, on the scale of the input, and sparse if that is.
+        The corrected genes, on the scale of the input, and sparse or lazy in dask if that is.
     `obsm["X_" + key_added]`
         The state, for `scanpy.pp.neighbors(use_rep=...)`.
     `uns[key_added]`
@@ -101,15 +107,17 @@ def confounded(
     """
     from .._estimator import Confounded  # torch takes seconds to import
 
-    matrix, design = matrix_of(adata, layer), design_of(adata, batch_key, protect, remove)
+    matrix, design = matrix_of(adata, layer, lazy=True), design_of(adata, batch_key, protect, remove)
     require(output, ("both", "embedding"), "output")
     check_key(key_added, layer)
     if isinstance(mask_var, str):
         require(mask_var, adata.var.columns, "var column")
         mask_var = adata.var[mask_var].to_numpy()
-    if save_model is not None:
-        check_writable(save_model)
-    if output == "both":
+    given = adata.X if layer is None else adata.layers[layer]
+    check_apart([out, save_model], [source_file(given)])
+    if out is not None:
+        check_store_name(out)
+    elif output == "both" and not is_dask(given):
         check_memory(matrix, dense=method != "residual")
 
     columns = {"batch_key": list(design.batch), "protect": as_names(protect), "remove": as_names(remove)}
@@ -118,20 +126,26 @@ def confounded(
     model._fit(matrix, adata.var_names, design, state_only=output == "embedding" and save_model is None)
     if model.diagnostics_["corrected"]:
         _warn_of_nested_columns(adata.obs, design)
-    fixed, state = (
-        model._model.transform(matrix, design) if output == "both" else (None, model._model.embed(matrix, design))
-    )
-    if save_model is not None:
-        model.save(save_model)
 
     params = columns | options | {"scale": model.scale_, "output": output, "random_state": model._model.seed}
     params |= {"layer": layer, "reference": None if reference is None else label(reference)}
     if method != "residual":
-        paper = vars(method if isinstance(method, Paper) else Paper())
-        params |= {"method": "paper"} | paper
-    adata = adata.copy() if copy else adata
+        params |= {"method": "paper"} | vars(method if isinstance(method, Paper) else Paper())
+    entry = record(params, diagnostics=model.diagnostics_, losses=model.losses_)
+    with ExitStack() as files:
+        if save_model is not None:
+            model.save(files.enter_context(atomic(save_model)))
+        if out is not None:
+            blocks = model._stream(matrix, None, design) if output == "both" else model._embed(matrix, design)
+            write_result(files.enter_context(atomic(out)), adata, layer, key_added, entry, blocks)
+            return None
+        if output == "both" and not is_dask(given):
+            fixed, state = model._transform(matrix, None, design)
+        else:
+            state = model._embed(matrix, design)
+            fixed = _dask.transform(model, given, design) if output == "both" else None
+    adata = (adata.to_memory(copy=True) if adata.isbacked else adata.copy()) if copy else adata
     if fixed is not None:
-        adata.layers[key_added] = same_format(fixed, adata.X if layer is None else adata.layers[layer])
-    adata.obsm[f"X_{key_added}"] = state
-    adata.uns[key_added] = record(params, diagnostics=model.diagnostics_, losses=model.losses_)
+        adata.layers[key_added] = same_format(fixed, given)
+    adata.obsm[f"X_{key_added}"], adata.uns[key_added] = state, entry
     return adata if copy else None

@@ -14,7 +14,7 @@ from anndata import AnnData
 from natsort import natsorted
 
 from .. import __version__, pl
-from .._annotated import Names, design_of
+from .._annotated import Names, design_of, rows_of
 from .._design import as_names
 from .._files import PathLike, atomic, check_writable
 from .._messages import warn
@@ -68,7 +68,7 @@ def report(
     rows = sample_rows(batch, SAMPLES, random_state)
     shared: dict[str, Any] = {"layer": layer, "random_state": random_state}
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
-        data = adata[rows].to_memory(copy=True)
+        data = rows_of(adata, rows)
         table = compare(data, batch_key, label_key, methods=methods, protect=protect, **shared)
     notes = list(dict.fromkeys(str(note.message) for note in caught if "below chance" not in str(note.message)))
     for note in notes:

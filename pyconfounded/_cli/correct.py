@@ -1,0 +1,111 @@
+"""`confounded correct`, and the original tool's form of it."""
+
+from argparse import Namespace
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from anndata import AnnData
+
+from .. import pp
+from .._annotated import design_of, matrix_of, record
+from .._files import atomic, check_apart
+from .._io import stores
+from .._paper.options import Paper
+from .._views import groups_of
+from . import files
+from .parser import NETWORK
+
+
+def _given(args: Namespace) -> dict[str, Any]:
+    return {name: value for name, *_ in NETWORK.values() if (value := getattr(args, name)) is not None}
+
+
+def _method(args: Namespace) -> str | Paper:
+    if not (_given(args) or args.log_file or args.load_model or args.method == "paper"):
+        return "residual"
+    if args.method == "residual":
+        raise ValueError("The published network's flags don't go with --method residual. Leave out one or the other.")
+    original = {name: default for name, _, default in NETWORK.values()} if args.bare else {}
+    return Paper(**(original | _given(args)))
+
+
+def _resume(args: Namespace, adata: AnnData, batch: list[str], model_path: Path | None, out: Path | None) -> None:
+    """Train a saved network further, with its own settings where no flag says otherwise."""
+    from .._estimator import Confounded
+
+    model = Confounded.load(args.load_model, device=args.device)
+    if model.method == "residual":
+        raise ValueError(f"{args.load_model} is no model of the published network. Use it with `confounded apply`.")
+    if args.protect or args.remove or args.reference or args.mask_var:
+        raise ValueError("The published network has no protect, remove, reference or mask_var. Leave them out.")
+    model.method = replace(model.method if isinstance(model.method, Paper) else Paper(), **_given(args))
+    matrix, design = matrix_of(adata, args.layer, lazy=True), design_of(adata, batch)
+    model.set_params(batch_key=batch)._resume(model._in_fitted_order(matrix, adata.var_names), design)
+    order = model._gene_order(matrix, adata.var_names)
+    params = {"batch_key": batch, "method": "paper", **vars(model.method)}
+    entry = record(params, diagnostics=model.diagnostics_, losses=model.losses_)
+    if out:
+        stores.write_result(out, adata, args.layer, args.key_added, entry, model._stream(matrix, order, design))
+    else:
+        adata.layers[args.key_added], adata.uns[args.key_added] = model._transform(matrix, order, design)[0], entry
+    if model_path:
+        model.save(model_path)
+
+
+def _write_log(path: Path, entry: dict[str, dict]) -> None:
+    losses = pd.DataFrame(entry["losses"])[["ae_loss", "disc_loss", "dual_loss"]]
+    settings = {name: entry["params"].get(name) for name, *_ in NETWORK.values()}
+    losses.assign(**settings).to_csv(path, index_label="iteration")
+
+
+def run(args: Namespace) -> None:
+    method, output, names = _method(args), files.output_of(args), args.batch or ["Batch" if args.bare else "batch"]
+    paths = [output, args.save_model, args.log_file, args.report]
+    check_apart(paths, [args.input, args.samples, None if args.load_model == args.save_model else args.load_model])
+    source = files.load(args, [*names, *args.protect, *args.remove, args.label])
+    batch, protect, remove = (files.columns(source, asked) for asked in (names, args.protect, args.remove))
+    adata, table, label = source.adata, files.table_for(source, output), files.column(source, args.label)
+    if args.embedding_only and (table or args.report):
+        raise ValueError("With --embedding-only, the output must be .h5ad or .zarr, and there is no --report.")
+    if label:
+        groups_of(adata, label)
+
+    with ExitStack() as stack:
+        result, model, log, report = (path and stack.enter_context(atomic(path)) for path in paths)
+        out = None if table else result
+        if args.load_model:
+            _resume(args, adata, batch, model, out)
+        else:
+            pp.confounded(
+                adata,
+                batch,
+                method=method,
+                layer=args.layer,
+                key_added=args.key_added,
+                protect=protect,
+                remove=remove,
+                reference=args.reference,
+                scale=args.scale,
+                output="embedding" if args.embedding_only else "both",
+                mask_var=args.mask_var,
+                save_model=model,
+                out=out,
+                device=args.device,
+                random_state=args.seed,
+            )
+        if table:
+            files.write_table(table, result, adata.layers[args.key_added])
+        elif log or report:
+            adata = stores.read(result, lazy=True)
+        if log:
+            _write_log(log, adata.uns[args.key_added])
+        if report:
+            from ..tl import report as write_report
+
+            methods: dict[str, Any] = {args.key_added: lambda data: data.layers[args.key_added], "combat": "combat"}
+            options: dict[str, Any] = {"protect": protect, "layer": args.layer, "random_state": args.seed}
+            write_report(adata, batch, label, path=report, methods=methods, **options)
+    print("Wrote", ", ".join(str(path) for path in paths if path))

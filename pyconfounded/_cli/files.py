@@ -1,0 +1,69 @@
+"""The input and the output that the commands share."""
+
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
+
+import scipy.sparse as sp
+
+from .._io import Source, open_source, rewrite, stores
+from .._io.grid import BYTES_PER_CELL, check_size
+from .._io.layout import Roles
+from .._io.sheet import spelt_two_ways
+from .._io.table import Table, ending
+from .._matrix import Matrix
+from .._messages import listed, require
+
+
+def load(args: Namespace, design: Sequence[str | None]) -> Source:
+    """`design` names the columns that the command will use, which are never genes."""
+    roles = Roles(args.genes, args.metadata, args.genes_in, [name for name in design if name])
+    return open_source(args.input, args.samples, roles, args.decimal, lazy=True)
+
+
+def columns(source: Source, names: Sequence[str]) -> list[str]:
+    """The columns as the file spells them, whatever the letter case that they were asked for in."""
+    obs, found = source.adata.obs, []
+    if obs.index.name and obs.index.name not in obs and obs.index.name.casefold() in map(str.casefold, names):
+        obs[obs.index.name] = obs.index
+    for name in names:
+        alike = [name] if name in obs else [other for other in obs if other.casefold() == name.casefold()]
+        if len(alike) > 1:
+            raise ValueError(f"{name!r} could mean {listed(alike)}. Give it in the same letter case.")
+        if not len(obs.columns):
+            raise ValueError(f"There is no column {name!r}, nor any other metadata. Give a sheet with `samples=`.")
+        require(alike[0] if alike else name, obs.columns, "column")
+        if message := spelt_two_ways(obs[alike[0]]):
+            raise ValueError(message)
+        found.append(alike[0])
+    return found
+
+
+def column(source: Source, name: str | None) -> str | None:
+    return columns(source, [name])[0] if name else None
+
+
+def output_of(args: Namespace) -> Path:
+    """By default beside the input, and in its format where that can be written."""
+    if args.output:
+        return args.output
+    path = args.input.absolute()
+    suffix = "".join(path.suffixes[-2:]) if path.suffix in (".gz", ".bz2") else path.suffix
+    kept = ".h5ad" if ending(path) == ".h5" or (path.is_dir() and not stores.is_store(path)) else suffix
+    kept = ".zarr" if path.is_dir() and stores.is_store(path) else ".xlsx" if kept == ".xlsm" else kept
+    return args.input.parent / f"{args.input.name.removesuffix(suffix) or path.name}_confounded{kept}"
+
+
+def table_for(source: Source, output: Path) -> Table | None:
+    """The layout to write the output in, unless it is h5ad or Zarr."""
+    if output.suffix.lower() in (".h5ad", ".zarr"):
+        return None
+    if source.table is None:
+        check_size(output, BYTES_PER_CELL * source.adata.n_obs * source.adata.n_vars)
+    table = source.table or Table.tidy(output.with_name("none"), source.adata.obs, source.adata.var_names)
+    rewrite.check(table, output)
+    return table
+
+
+def write_table(table: Table, path: Path, matrix: Matrix) -> None:
+    rewrite.write(table, path, matrix.toarray() if sp.issparse(matrix) else matrix)

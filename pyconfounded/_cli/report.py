@@ -1,0 +1,24 @@
+"""`confounded report`."""
+
+from argparse import Namespace
+
+from .. import tl
+from .._files import check_apart
+from . import files
+
+
+def run(args: Namespace) -> None:
+    check_apart([args.output], [args.input, args.samples])
+    names = args.batch or ["batch"]
+    source = files.load(args, [*names, *args.protect, args.label])
+    table = tl.report(
+        source.adata,
+        files.columns(source, names),
+        files.column(source, args.label),
+        path=args.output,
+        methods=args.methods or None,
+        protect=files.columns(source, args.protect),
+        layer=args.layer,
+        random_state=args.seed,
+    )
+    print(f"{table.attrs['verdict']}\nWrote {args.output}")

@@ -1,0 +1,157 @@
+"""AnnData on disk, as h5ad or Zarr, with its matrices read and written a block of rows at a time."""
+
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import scipy.sparse as sp
+import zarr
+from anndata import AnnData, read_h5ad, read_zarr
+from anndata.io import read_elem, sparse_dataset, write_elem
+
+from .._files import PathLike, is_zarr
+from .._matrix import Lazy, Matrix, is_lazy, stream_blocks
+
+CHUNK_VALUES = 2**18
+_SMALL = ("obs", "var", "obsm", "varm", "obsp", "varp", "uns")
+
+
+def is_store(path: Path) -> bool:
+    return path.suffix.lower() in (".h5ad", ".zarr") or is_zarr(path)
+
+
+def check_store_name(path: PathLike) -> None:
+    if Path(path).suffix.lower() not in (".h5ad", ".zarr"):
+        raise ValueError(f"{Path(path).name} must end in .h5ad or .zarr.")
+
+
+def source_file(matrix: Any) -> Path | None:
+    """Where a matrix on disk lies."""
+    element = _element(matrix)
+    if isinstance(element, h5py.HLObject):
+        return Path(element.file.filename)
+    return getattr(getattr(element, "store", None), "root", None)
+
+
+def _open(path: Path) -> Any:
+    return zarr.open_group(path, mode="r") if path.is_dir() else h5py.File(path)
+
+
+def _on_disk(element: Any) -> Any:
+    """A matrix that is stored by column has to be loaded to give rows."""
+    kind = element.attrs.get("encoding-type")
+    return sparse_dataset(element) if kind == "csr_matrix" else element if kind == "array" else read_elem(element)
+
+
+def open_matrix(path: Path, layer: str | None) -> Any:
+    return _on_disk(_open(path)["X" if layer is None else f"layers/{layer}"])
+
+
+def read(path: Path, *, lazy: bool) -> AnnData:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of names that repeat, and of older formats
+            if not lazy or (root := _open(path)).attrs.get("encoding-type") != "anndata":
+                return read_zarr(path) if path.is_dir() else read_h5ad(path)
+            parts = {key: read_elem(root[key]) for key in _SMALL if key in root}
+            parts["layers"] = {name: _on_disk(root["layers"][name]) for name in root.get("layers", ())}
+            if "raw/X" in root:
+                rest = {key: read_elem(root["raw"][key]) for key in ("var", "varm") if key in root["raw"]}
+                parts["raw"] = {"X": _on_disk(root["raw/X"]), **rest}
+            return AnnData(_on_disk(root["X"]) if "X" in root else None, **parts)
+    except (OSError, KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{path.name} is damaged, or holds no AnnData ({error}). Copy or write it afresh.") from error
+
+
+def _element(matrix: Any) -> Any:
+    return getattr(matrix, "group", matrix)
+
+
+class Writer:
+    """Writes the parts of an AnnData, with h5ad compressed if the matrix `like` is."""
+
+    def __init__(self, root: Any, like: Any) -> None:
+        self.root, self.options = root, dict[str, Any]()
+        stored = _element(like)
+        stored = stored["data"] if isinstance(stored, h5py.Group) else stored
+        if isinstance(root, h5py.File) and isinstance(stored, h5py.Dataset) and stored.compression:
+            # With its bytes shuffled, gzip's lowest level packs as tightly as its default, in a third of the time.
+            self.options = {"compression": "gzip", "compression_opts": 1, "shuffle": True}
+
+    def put(self, key: str, value: Any) -> None:
+        parent, _, name = key.rpartition("/")
+        group = self.root[parent] if parent else self.root
+        if not is_lazy(value):
+            write_elem(group, name, value)
+        elif isinstance(self.root, h5py.File) and isinstance(_element(value), h5py.HLObject):
+            group.copy(_element(value), name)
+        else:
+            matrix = Lazy(value, checked=False)
+            self.put_blocks(key, matrix.shape, (matrix[part] for part in stream_blocks(matrix)))
+
+    def put_blocks(self, key: str, shape: tuple[int, int], blocks: Iterable[Matrix]) -> None:
+        parent, _, name = key.rpartition("/")
+        group, done = self.root[parent] if parent else self.root, 0
+        for block in blocks:
+            if sp.issparse(block):
+                block = sp.csr_matrix(block)
+                if done:
+                    sparse_dataset(group[name]).append(block)
+                else:
+                    options = {"chunks": (CHUNK_VALUES,), "indptr_dtype": "int64", **self.options}
+                    write_elem(group, name, block, dataset_kwargs=options)
+            else:
+                if not done:
+                    options = {"chunks": (min(max(CHUNK_VALUES // shape[1], 1), shape[0]), shape[1]), **self.options}
+                    options |= {"maxshape": shape} if isinstance(group, h5py.Group) else {}
+                    write_elem(group, name, np.asarray(block[:1]), dataset_kwargs=options)
+                    group[name].resize(shape)
+                group[name][done : done + len(block)] = block
+            done += block.shape[0]
+
+
+def _copy(adata: AnnData, writer: Writer, without: str | None) -> None:
+    for key in _SMALL:
+        value = getattr(adata, key)
+        writer.put(key, value if key in ("obs", "var") else dict(value))
+    writer.put("layers", {})
+    matrices = {f"layers/{name}": m for name, m in adata.layers.items() if name not in (None, without)}
+    if adata.raw is not None:
+        writer.put("raw", {"var": adata.raw.var, "varm": dict(adata.raw.varm)})
+        writer.root["raw"].attrs.update({"encoding-type": "raw", "encoding-version": "0.1.0"})
+        matrices["raw/X"] = adata.raw.X
+    for key, matrix in (matrices | ({} if adata.X is None else {"X": adata.X})).items():
+        writer.put(key, matrix)
+
+
+def write_result(
+    path: Path,
+    adata: AnnData,
+    layer: str | None,
+    key: str,
+    entry: dict[str, Any],
+    result: Iterable[tuple[Matrix, np.ndarray]] | np.ndarray,
+) -> None:
+    """Write `adata` with a correction: blocks of genes and state, or a state alone."""
+    in_zarr, states = path.suffix.lower() == ".zarr", []
+
+    def genes() -> Iterator[Matrix]:
+        for block, state in result:
+            states.append(state)
+            yield block
+
+    with nullcontext(zarr.open_group(path, mode="w", zarr_format=2)) if in_zarr else h5py.File(path, "w") as root:
+        writer, state_only = (
+            Writer(root, adata.X if layer is None else adata.layers[layer]),
+            isinstance(result, np.ndarray),
+        )
+        with warnings.catch_warnings(action="ignore"):  # of Zarr's versions
+            _copy(adata, writer, None if state_only else key)
+            if not state_only:
+                writer.put_blocks(f"layers/{key}", adata.shape, genes())
+            writer.put(f"obsm/X_{key}", result if state_only else np.vstack(states))
+            writer.put(f"uns/{key}", entry)
+        root.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0"})

@@ -1,0 +1,124 @@
+"""Move blocks of rows to the device as dense tensors, and gather their corrections.
+
+On a GPU, sparse rows cross as they are stored, and each direction has a thread and a stream of its own, so that
+transfers overlap with the correction of another block.
+"""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+
+from ._matrix import BLOCK_VALUES, Matrix, dense_rows, stack
+
+GPU_BLOCK_VALUES = 2**27
+GPU_BYTES_PER_VALUE = 96  # three blocks are under way at once, with their intermediates
+MIN_ROWS = 1024  # several tiles, so that few rows are padding
+
+
+def block_rows(genes: int, device: torch.device) -> int:
+    if device.type != "cuda":
+        return max(BLOCK_VALUES // genes, MIN_ROWS)
+    return max(min(torch.cuda.mem_get_info(device)[0] // GPU_BYTES_PER_VALUE, GPU_BLOCK_VALUES) // genes, 1)
+
+
+def _on_stream(stream: Any, work: Callable[..., Any], *arguments: Any) -> Any:
+    with torch.cuda.stream(stream):
+        result = work(*arguments)
+    stream.synchronize()
+    return result
+
+
+def _upload(matrix: Matrix, rows: np.ndarray, device: torch.device) -> Tensor:
+    def send(array: np.ndarray) -> Tensor:
+        tensor = torch.from_numpy(array)
+        return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
+    if not sp.issparse(matrix):
+        return send(dense_rows(matrix, rows))
+    block = matrix[rows]
+    starts = torch.arange(len(rows), device=device) * block.shape[1]
+    places = starts.repeat_interleave(send(np.diff(block.indptr)), output_size=block.nnz) + send(block.indices)
+    values = send(block.data.astype(np.float32))
+    return values.new_zeros(len(rows) * block.shape[1]).index_copy_(0, places, values).view(block.shape)
+
+
+def uploaded(matrix: Matrix, parts: list[np.ndarray], device: torch.device) -> Iterator[Tensor]:
+    if device.type != "cuda":
+        yield from (_upload(matrix, rows, device) for rows in parts)
+        return
+    stream = torch.cuda.Stream(device)
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(_on_stream, stream, _upload, matrix, parts[0], device)
+        for rows in [*parts[1:], None]:
+            values = coming.result()
+            if rows is not None:
+                coming = thread.submit(_on_stream, stream, _upload, matrix, rows, device)
+            values.record_stream(torch.cuda.current_stream(device))
+            yield values
+
+
+def _to_csr(block: Tensor, dtype: np.dtype) -> sp.csr_array:
+    """Several times as fast as scipy's own conversion of a dense array."""
+    row, gene = block.nonzero().T
+    starts = torch.searchsorted(row.contiguous(), torch.arange(len(block) + 1, device=block.device))
+    data, indices, indptr = (part.cpu().numpy() for part in (block[row, gene], gene.int(), starts.int()))
+    return sp.csr_array((data.astype(dtype, copy=False), indices, indptr), shape=tuple(block.shape))
+
+
+class Result:
+    """The corrected matrix. What must stay is copied from the input, not from its float32 form, and so stays exact."""
+
+    def __init__(self, matrix: Matrix, dtype: np.dtype, constant: Tensor) -> None:
+        self.matrix, self.dtype, self.constant = matrix, dtype, constant
+        self.dense = None if sp.issparse(matrix) else np.empty(matrix.shape, dtype)
+        self.parts, self.pieces = list[np.ndarray](), list[sp.csr_array]()
+        self.thread, self.pending = ThreadPoolExecutor(1), list[Future[None]]()
+        self.stream = torch.cuda.Stream(constant.device) if constant.is_cuda else None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.thread.shutdown()
+
+    def add(self, rows: np.ndarray, fixed: Tensor, still: Tensor) -> None:
+        """`still` marks rows that come back as they are."""
+        if self.stream is None:
+            self._store(rows, fixed, still)
+            return
+        self._wait()
+        self.stream.wait_stream(torch.cuda.current_stream(fixed.device))
+        self.pending.append(self.thread.submit(_on_stream, self.stream, self._store, rows, fixed, still))
+
+    def _wait(self) -> None:
+        while self.pending:
+            self.pending.pop().result()
+
+    def _store(self, rows: np.ndarray, fixed: Tensor, still: Tensor) -> None:
+        fixed.index_fill_(0, still.nonzero()[:, 0], 0).index_fill_(1, self.constant.nonzero()[:, 0], 0)
+        same, constant = still.cpu().numpy(), self.constant.cpu().numpy()
+        if self.dense is not None:
+            self.dense[rows] = fixed.cpu().numpy()
+            self.dense[rows[same]] = self.matrix[rows[same]]
+            self.dense[np.ix_(rows, constant)] = self.matrix[np.ix_(rows, constant)]
+            return
+        piece = _to_csr(fixed, self.dtype)
+        if same.any() or constant.any():
+            kept = sp.csr_array(self.matrix[rows], dtype=self.dtype)
+            kept.data[~(same.repeat(np.diff(kept.indptr)) | constant[kept.indices])] = 0
+            piece = piece + kept
+        self.parts.append(rows)
+        self.pieces.append(piece)
+
+    def whole(self) -> Matrix:
+        self._wait()
+        if self.dense is not None:
+            return self.dense
+        order, result = np.concatenate(self.parts), stack(self.pieces)
+        self.pieces.clear()
+        return type(self.matrix)(result if (np.diff(order) > 0).all() else result[order.argsort()])

@@ -1,0 +1,140 @@
+"""On disk, in dask and on a cluster, a correction is the one in memory."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from functools import partial
+
+import anndata as ad
+import dask.array as da
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from distributed import Client, LocalCluster
+from helpers import dense
+
+import pyconfounded as pc
+from pyconfounded import _dask, _matrix, _model
+from pyconfounded._annotated import design_of
+from pyconfounded._cli import main
+from pyconfounded._io.stores import open_matrix
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*[Zz]arr")
+
+
+@pytest.fixture(autouse=True)
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(_matrix, "STREAM_VALUES", 4000)
+    monkeypatch.setattr(_model, "FIT_ROWS", 160)
+
+
+@pytest.fixture(params=["sparse", "dense"])
+def atlas(cells, request):
+    """Sorted by batch, so that the first blocks alone would miss one."""
+    cells = cells[cells.obs["batch"].argsort()].copy()
+    cells.X = cells.X.toarray() if request.param == "dense" else cells.X
+    cells.raw, cells.obsm["old"], cells.uns["note"] = cells, np.ones((cells.n_obs, 2)), "kept"
+    return cells
+
+
+def stored(adata, path):
+    adata.write_zarr(path) if path.suffix == ".zarr" else adata.write_h5ad(path, compression="gzip")
+    return path
+
+
+def assert_same(result, expected):
+    assert sp.issparse(result.layers["confounded"]) == sp.issparse(expected.X)
+    np.testing.assert_allclose(dense(result.layers["confounded"]), dense(expected.layers["confounded"]), atol=1e-5)
+    np.testing.assert_allclose(result.obsm["X_confounded"], expected.obsm["X_confounded"], atol=1e-4)
+
+
+@pytest.mark.parametrize("source", ["in.h5ad", "in.zarr"])
+@pytest.mark.parametrize("target", ["out.h5ad", "out.zarr"])
+def test_file_to_file(atlas, source, target, tmp_path):
+    stored(atlas[:5].copy(), tmp_path / target)  # an older result is replaced
+    assert main(["correct", str(stored(atlas, tmp_path / source)), "-o", str(tmp_path / target)]) == 0
+    result = pc.read(tmp_path / target)
+    assert_same(result, pc.pp.confounded(atlas, copy=True))
+    for kept, given in ((result.X, atlas.X), (result.raw.X, atlas.X), (result.layers["truth"], atlas.layers["truth"])):
+        np.testing.assert_array_equal(dense(kept), dense(given))
+    assert result.obs.equals(atlas.obs)
+    assert (result.uns["note"], result.obsm["old"].shape) == ("kept", (240, 2))
+    assert list(result.uns["confounded"]["diagnostics"]["batches"]["fitted_samples"]) == [80, 80]
+
+
+def test_anndatas_own_backed_mode(atlas, tmp_path):
+    backed, expected = ad.read_h5ad(stored(atlas, tmp_path / "in.h5ad"), "r"), pc.pp.confounded(atlas, copy=True)
+    with pytest.raises(ValueError, match="would overwrite"):
+        pc.pp.confounded(backed, out=tmp_path / "in.h5ad")
+    pc.pp.confounded(backed, out=tmp_path / "out.h5ad", output="embedding")
+    np.testing.assert_allclose(
+        pc.read(tmp_path / "out.h5ad").obsm["X_confounded"], expected.obsm["X_confounded"], atol=1e-4
+    )
+    pc.pp.confounded(backed)
+    assert_same(backed, expected)
+
+
+def test_dask_stays_lazy(atlas, tmp_path):
+    expected, reads = pc.pp.confounded(atlas, copy=True, save_model=tmp_path / "model"), []
+    atlas.X = da.from_array(atlas.X, chunks=(70, 100), asarray=False)
+    watched = atlas.X.map_blocks(lambda block: reads.append(1) or block, meta=atlas.X._meta)
+    fixed = pc.Confounded.load(tmp_path / "model").transform(watched, batch=atlas.obs["batch"])
+    assert not reads
+    np.testing.assert_allclose(dense(fixed.compute()), dense(expected.layers["confounded"]), atol=1e-5)
+    pc.pp.confounded(atlas, out=tmp_path / "out.zarr")
+    assert_same(pc.read(tmp_path / "out.zarr"), expected)
+    pc.pp.confounded(atlas)
+    assert isinstance(atlas.layers["confounded"], da.Array)
+    assert_same(pc.read(stored(atlas, tmp_path / "lazy.zarr")), expected)
+
+
+def test_a_bad_value_late_in_the_file_leaves_no_output(bulk, tmp_path, capsys):
+    pc.pp.confounded(bulk, save_model=tmp_path / "model")
+    bulk.X[-1, 0] = np.inf
+    assert main(["apply", str(tmp_path / "model"), str(stored(bulk, tmp_path / "in.h5ad"))]) == 1
+    assert "1 infinite" in capsys.readouterr().err
+    assert {path.name for path in tmp_path.iterdir()} == {"model", "in.h5ad"}
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_run_leaves_the_input_alone(bulk, stop, tmp_path):
+    before = stored(bulk, tmp_path / "in.h5ad").read_bytes()
+    words = [sys.executable, "-m", "pyconfounded", "correct", "in.h5ad", "--method", "paper"]
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job inherits an ignored SIGINT
+    with subprocess.Popen(words, cwd=tmp_path, stderr=subprocess.PIPE, text=True, preexec_fn=listen) as process:
+        while len(list(tmp_path.iterdir())) < 2 and process.poll() is None:
+            time.sleep(0.1)
+        process.send_signal(stop)
+        assert "Traceback" not in process.stderr.read()
+    assert process.returncode == 130
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_cluster_survives_a_killed_worker(cells, tmp_path):
+    path = stored(cells, tmp_path / "in.zarr")
+    pc.pp.confounded(cells, save_model=tmp_path / "model")
+    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
+    with LocalCluster(**options) as cluster, Client(cluster) as client:
+        words = [
+            "apply",
+            tmp_path / "model",
+            path,
+            "-o",
+            tmp_path / "out.zarr",
+            "--scheduler",
+            cluster.scheduler_address,
+        ]
+        assert main(list(map(str, words))) == 0
+        assert_same(pc.read(tmp_path / "out.zarr"), cells)
+
+        model, source = pc.Confounded.load(tmp_path / "model"), partial(open_matrix, path, None)
+        blocks = _dask.stream(client, model, source, None, design_of(cells, "batch"))
+        first = next(blocks)
+        time.sleep(0.5)  # lets the workers hold finished blocks
+        busiest = max(client.has_what().items(), key=lambda held: len(held[1]))[0]
+        os.kill(client.run(os.getpid)[busiest], signal.SIGKILL)
+        fixed = sp.vstack([block for block, _ in [first, *blocks]])
+    np.testing.assert_allclose(dense(fixed), dense(cells.layers["confounded"]), atol=1e-5)
