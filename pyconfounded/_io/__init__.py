@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
@@ -44,6 +44,9 @@ def open_source(
     if samples is not None:
         is_frame = isinstance(samples, pd.DataFrame)
         sheet = Sheet.of_frame(samples) if is_frame else Sheet.of_grid(read_grid(existing(samples)))
+        # A label in the sheet may have the name of a gene in the table.
+        described = set(sheet.table.columns.str.casefold())
+        roles = replace(roles, design=[name for name in roles.design if name.casefold() not in described])
     if stores.is_store(path) or path.is_dir() or ending(path) == ".h5":
         if roles.genes or roles.metadata or roles.genes_in or decimal:
             raise ValueError(

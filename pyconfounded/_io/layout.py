@@ -75,8 +75,8 @@ def _among(names: Sequence[str], wanted: Sequence[str]) -> np.ndarray:
 def check_gene_names(grid: Grid, names: Sequence[str]) -> None:
     if len(dates := np.flatnonzero(_like(_DATE, names))):
         raise ValueError(
-            f"In {grid.path.name}, the gene names {listed(names[at] for at in dates.tolist())} (gene {dates[0] + 1:,} is the "
-            "first) look like dates, which a spreadsheet makes of names such as SEPT2 and MARCH1. Restore them."
+            f"In {grid.path.name}, the gene names {listed(names[at] for at in dates.tolist())} (gene {dates[0] + 1:,} "
+            "on) look like dates, which a spreadsheet makes of names such as SEPT2 and MARCH1. Restore them."
         )
 
 

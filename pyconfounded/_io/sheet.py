@@ -44,7 +44,8 @@ class Sheet:
         key, ids = self._best(list(samples))
         if not samples.isin(ids).any():
             key, ids = max(
-                self.ids, key=lambda c: max(SequenceMatcher(None, samples[0], x).ratio() for x in c[1][:200])
+                [column for column in self.ids if column[1].is_unique] or self.ids,
+                key=lambda c: max(SequenceMatcher(None, samples[0], x).ratio() for x in c[1][:200]),
             )
             raise ValueError(
                 f"No sample id of {source} is in {self.name}. The data has {listed(sorted(samples), 3)}; the closest "

@@ -112,7 +112,7 @@ def parse(path: Path, data: bytes, header_line: int | None = None, end: int | No
         table = pyarrow.csv.read_csv(
             pa.BufferReader(pa.py_buffer(data)[start:end]),
             pyarrow.csv.ReadOptions(column_names=names, block_size=BLOCK_BYTES),
-            pyarrow.csv.ParseOptions(delimiter, newlines_in_values=quoted, invalid_row_handler=skip_blank),
+            pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=quoted, invalid_row_handler=skip_blank),
             pyarrow.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, pa.large_string())),
         )
     except pa.ArrowInvalid as error:

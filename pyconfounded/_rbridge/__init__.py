@@ -6,6 +6,7 @@ from functools import cache
 from importlib.util import find_spec
 from os import environ
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ _RUNNER = """function(path) {
 }"""
 Runner = Callable[[str, dict[str, Any]], Any]
 _host: list[Runner] = []
+_one_at_a_time = Lock()
 
 
 def use_host(evaluate: Callable[[str], Callable[[str], Runner]]) -> None:
@@ -49,6 +51,7 @@ def _embedded() -> Runner:
         raise ImportError("This needs R, which is not on the PATH. Install it, as with `apt-get install r-base-dev`.")
     if not find_spec("rpy2"):
         raise ImportError('This needs rpy2. Run `pip install ".[r]"` in the Confounded folder, or `pip install rpy2`.')
+    libraries = environ.get("LD_LIBRARY_PATH", "")
     try:
         from rpy2 import robjects
         from rpy2.robjects import numpy2ri
@@ -57,6 +60,9 @@ def _embedded() -> Runner:
             f"rpy2 doesn't match this R ({error}). With R before 4.5, run `pip install 'rpy2-rinterface<3.6.6'`. "
             "Otherwise run `pip install --force-reinstall --no-binary rpy2-rinterface rpy2-rinterface`."
         ) from error
+    finally:
+        # rpy2 puts the system's libraries first, which breaks any Python process that this one starts later.
+        environ["LD_LIBRARY_PATH"] = libraries
 
     def run(name: str, arguments: dict[str, Any]) -> Any:
         with robjects.default_converter.context():
@@ -70,7 +76,8 @@ def _embedded() -> Runner:
 
 
 def _run(name: str, arguments: dict[str, Any]) -> Any:
-    return (_host[0] if _host else _embedded())(name, arguments)
+    with _one_at_a_time:
+        return (_host[0] if _host else _embedded())(name, arguments)
 
 
 def require(name: str) -> None:

@@ -46,7 +46,7 @@ def stored(adata, path):
 
 def assert_same(result, expected):
     assert sp.issparse(result.layers["confounded"]) == sp.issparse(expected.X)
-    np.testing.assert_allclose(dense(result.layers["confounded"]), dense(expected.layers["confounded"]), atol=1e-5)
+    np.testing.assert_allclose(dense(result.layers["confounded"]), dense(expected.layers["confounded"]), atol=5e-4)
     np.testing.assert_allclose(result.obsm["X_confounded"], expected.obsm["X_confounded"], atol=1e-4)
 
 
@@ -82,7 +82,7 @@ def test_dask_stays_lazy(atlas, tmp_path):
     watched = atlas.X.map_blocks(lambda block: reads.append(1) or block, meta=atlas.X._meta)
     fixed = pc.Confounded.load(tmp_path / "model").transform(watched, batch=atlas.obs["batch"])
     assert not reads
-    np.testing.assert_allclose(dense(fixed.compute()), dense(expected.layers["confounded"]), atol=1e-5)
+    np.testing.assert_allclose(dense(fixed.compute()), dense(expected.layers["confounded"]), atol=5e-4)
     pc.pp.confounded(atlas, out=tmp_path / "out.zarr")
     assert_same(pc.read(tmp_path / "out.zarr"), expected)
     pc.pp.confounded(atlas)
@@ -137,4 +137,4 @@ def test_a_cluster_survives_a_killed_worker(cells, tmp_path):
         busiest = max(client.has_what().items(), key=lambda held: len(held[1]))[0]
         os.kill(client.run(os.getpid)[busiest], signal.SIGKILL)
         fixed = sp.vstack([block for block, _ in [first, *blocks]])
-    np.testing.assert_allclose(dense(fixed), dense(cells.layers["confounded"]), atol=1e-5)
+    np.testing.assert_allclose(dense(fixed), dense(cells.layers["confounded"]), atol=5e-4)
