@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from . import _dask, _diagnostics, _scale, _store
 from ._design import Design, as_columns, as_names, label
+from ._devices import choose_device
 from ._files import PathLike
 from ._matrix import (
     Lazy,
@@ -31,15 +32,6 @@ from ._paper.options import Paper
 from ._paper_model import PaperModel
 
 METHODS = ("residual", "paper")
-
-
-def _device(asked: str | torch.device | None) -> torch.device:
-    if asked is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    kind, _, index = str(asked).partition(":")
-    if kind == "cpu" or (kind == "cuda" and (index or "0") in map(str, range(torch.cuda.device_count()))):
-        return torch.device(asked)
-    raise ValueError(f'torch has no device {str(asked)!r} that Confounded can use here. Use "cpu", or None.')
 
 
 class Confounded(TransformerMixin, BaseEstimator):
@@ -136,7 +128,7 @@ class Confounded(TransformerMixin, BaseEstimator):
         mask = None if self.mask_var is None else np.asarray(self.mask_var)
         if mask is not None and (mask.dtype != bool or mask.shape != matrix.shape[1:] or not mask.any()):
             raise ValueError(f"`mask_var` needs a boolean for each of the {matrix.shape[1]:,} genes, and one True.")
-        device, seed = _device(self.device), self.random_state
+        device, seed = choose_device(self.device), self.random_state
         if not isinstance(seed, int | np.integer):
             seed = (np.random.RandomState() if seed is None else check_random_state(seed)).randint(2**31)
         design.check(self.reference)
@@ -182,11 +174,11 @@ class Confounded(TransformerMixin, BaseEstimator):
 
     def _place(self) -> None:
         """Move a model that came from another process to this one's device."""
-        if (device := _device(self.device)).type != self._model.constant.device.type:
+        if (device := choose_device(self.device)).type != self._model.constant.device.type:
             self._model = _store.to_device(self._model, device)
 
     def _adopt(self, model: Model | PaperModel, genes: list[str] | None) -> None:
-        self._model = _store.to_device(model, _device(self.device))
+        self._model = _store.to_device(model, choose_device(self.device))
         self.scale_, self.n_features_in_ = model.scale.name, len(model.constant)
         self.__dict__.pop("feature_names_in_", None)
         if genes is not None:
@@ -282,7 +274,7 @@ class Confounded(TransformerMixin, BaseEstimator):
     def _adapt(self, matrix: Matrix, design: Design) -> Self:
         if isinstance(self._model, PaperModel):
             raise ValueError("The published network transforms any batch as it is. To train it on more, call resume.")
-        self._model = _store.to_device(self._model.adapt(matrix, design), _device(self.device))
+        self._model = _store.to_device(self._model.adapt(matrix, design), choose_device(self.device))
         return self
 
     def resume(self, X: Any, *, batch: Any = None) -> Self:

@@ -15,8 +15,12 @@ def _in_flags(message: object) -> str:
     text = re.sub(r'\b(scale|output)="(\w+)"', r"--\1 \2", str(message)).replace(
         "--output embedding", "--embedding-only"
     )
-    text = re.sub(r"`([a-z_]+)=?`", lambda found: "--" + found[1].replace("_", "-"), text)
-    return text.replace("Call adapt with them first", "Add --adapt to learn them").replace("obs column", "column")
+    text = re.sub(r"`([a-z_]+)=?`", lambda found: "--" + re.sub("^n_|_key$", "", found[1]).replace("_", "-"), text)
+    return (
+        text.replace("Call adapt with them first", "Add --adapt to learn them")
+        .replace("obs column", "column")
+        .replace("--random-state", "--seed")
+    )
 
 
 def main(argv: Sequence[str] | None = None) -> int:

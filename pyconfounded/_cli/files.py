@@ -21,21 +21,27 @@ def load(args: Namespace, design: Sequence[str | None]) -> Source:
     return open_source(args.input, args.samples, roles, args.decimal, lazy=True)
 
 
+def spelt(source: Source, name: str) -> str:
+    """A column's name as the file spells it, whatever the letter case that it was asked for in."""
+    obs = source.adata.obs
+    alike = [name] if name in obs else [other for other in obs if other.casefold() == name.casefold()]
+    if len(alike) > 1:
+        raise ValueError(f"{name!r} could mean {listed(alike)}. Give it in the same letter case.")
+    return alike[0] if alike else name
+
+
 def columns(source: Source, names: Sequence[str]) -> list[str]:
-    """The columns as the file spells them, whatever the letter case that they were asked for in."""
+    """The names of columns that must be there, with unambiguous labels."""
     obs, found = source.adata.obs, []
     if obs.index.name and obs.index.name not in obs and obs.index.name.casefold() in map(str.casefold, names):
         obs[obs.index.name] = obs.index
-    for name in names:
-        alike = [name] if name in obs else [other for other in obs if other.casefold() == name.casefold()]
-        if len(alike) > 1:
-            raise ValueError(f"{name!r} could mean {listed(alike)}. Give it in the same letter case.")
+    for name in (spelt(source, asked) for asked in names):
         if not len(obs.columns):
             raise ValueError(f"There is no column {name!r}, nor any other metadata. Give a sheet with `samples=`.")
-        require(alike[0] if alike else name, obs.columns, "column")
-        if message := spelt_two_ways(obs[alike[0]]):
+        require(name, obs.columns, "column")
+        if message := spelt_two_ways(obs[name]):
             raise ValueError(message)
-        found.append(alike[0])
+        found.append(name)
     return found
 
 

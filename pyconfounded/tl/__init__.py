@@ -2,6 +2,17 @@
 
 from ._compare import compare
 from ._evaluate import check_design, evaluate
+from ._lasso import lasso_results, lasso_study, lasso_summary
+from ._lasso_model import lasso_model
 from ._report import report
 
-__all__ = ["check_design", "compare", "evaluate", "report"]
+__all__ = [
+    "check_design",
+    "compare",
+    "evaluate",
+    "lasso_model",
+    "lasso_results",
+    "lasso_study",
+    "lasso_summary",
+    "report",
+]

@@ -1,0 +1,1 @@
+"""The study of LASSO optimizers, on arrays."""

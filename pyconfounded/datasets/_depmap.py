@@ -1,0 +1,55 @@
+"""DepMap's expression, with labels for gene dependencies."""
+
+from anndata import AnnData
+
+from .._annotated import Names
+from .._design import as_names
+from .._files import PathLike
+from ._files import cohort, column_of, download, joined, numbers, read_labels, read_table
+
+EXPRESSION = ("CCLE_expression.csv", "https://ndownloader.figshare.com/files/34989919", None)
+TARGETS = "BRAF EGFR ERBB2 KRAS PIK3CA PARP1 RAD52 POLQ USP1 PRMT5 PTPN11 MDM4 CYFIP1"
+POSITIVE_SHARE = 0.2
+
+
+def _symbol(name: str) -> str:
+    return name.split(" (")[0]
+
+
+def depmap(
+    targets: Names | None = None,
+    *,
+    dependency: PathLike,
+    models: PathLike,
+    expression: PathLike | None = None,
+    cache: PathLike | None = None,
+) -> AnnData:
+    """Cell lines' expression with a label per target gene: being among the 20% most likely to depend on it.
+
+    Parameters
+    ----------
+    targets
+        Gene symbols. The default is the study's thirteen.
+    dependency
+        The portal's `CRISPRGeneDependency.csv`.
+    models
+        Its `Model.csv`, or the older `sample_info.csv`.
+    expression
+        Its `CCLE_expression.csv`. The default downloads that of 22Q2 once, into `cache`.
+
+    Returns
+    -------
+    As `tcga` does, with the lineage as `cancer_type`.
+    """
+    asked, header = as_names(targets) or TARGETS.split(), list(read_table(dependency, nrows=0))
+    wanted = [header[0], *(name for name in header[1:] if _symbol(name) in asked)]
+    chances = numbers(read_table(dependency, usecols=wanted, index_col=0), dependency).rename(columns=_symbol)
+    lines = read_labels(models)
+    lineages = column_of(lines, ["OncotreeLineage", "lineage"], models)
+    lineages = lineages.set_axis(column_of(lines, ["ModelID", "DepMap_ID"], models)).rename("cancer_type")
+    expression = expression or download(*EXPRESSION, cache)
+    values = numbers(read_table(expression, index_col=0), expression).rename(columns=_symbol)
+    truths = (chances > chances.quantile(1 - POSITIVE_SHARE)).astype(float).mask(chances.isna())
+    skipped = {gene: f"The dependency table has no column for {gene!r}." for gene in asked if gene not in chances}
+    obs = joined(lineages, values.index, models).to_frame()
+    return cohort(values, obs, joined(truths, values.index, dependency), skipped)
