@@ -14,6 +14,8 @@ import pandas as pd
 import scipy.sparse as sp
 from anndata import AnnData
 
+import pyconfounded as pc
+
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 if not SHARED.is_dir():
     sys.exit("The benchmarks need the real data sets and the referee in ../shared.")
@@ -63,3 +65,14 @@ def scvi_model(adata: AnnData) -> Any:
     data = AnnData(counts.astype(np.float32), obs=adata.obs[["batch"]].copy())
     scvi.model.SCVI.setup_anndata(data, batch_key="batch")
     return scvi.model.SCVI(data)
+
+
+def tcga(targets: str | None, **files: str) -> AnnData:
+    """With the hypermutated samples dropped."""
+    files["burden"] = "mutation_burden_freeze.tsv"
+    return pc.datasets.tcga(targets, **{key: SHARED / "data" / "tcga" / f"{name}.gz" for key, name in files.items()})
+
+
+def zscores(targets: str | None) -> AnnData:
+    """The z-score table, with point mutations."""
+    return tcga(targets, expression="expression_zscores.tsv", mutations="mutations.tsv", samples="sample_freeze.tsv")

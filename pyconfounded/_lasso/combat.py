@@ -1,4 +1,4 @@
-"""ComBat (Johnson, Li and Rabinovic 2007) as a model, since sva's can't be fitted on some rows and applied to others."""
+"""ComBat (Johnson, Li and Rabinovic 2007) as a model, since sva's can't be applied to further rows."""
 
 from dataclasses import dataclass, field
 

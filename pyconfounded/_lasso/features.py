@@ -27,7 +27,7 @@ class Samples:
 class Features:
     levels: dict[str, list[str]]  # of each covariate; none for a number
     corrector: Any = None
-    fill: np.ndarray | None = None  # stands in for missing values, which ComBat can't have
+    fill: Any = None  # stands in for missing values, which ComBat can't have
     mean: np.ndarray | None = None
     spread: np.ndarray | None = None
 

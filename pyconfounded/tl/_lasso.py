@@ -28,7 +28,7 @@ BYTES_PER_VALUE = 24  # of one fit at a time, most of it liblinear's two copies 
 def _digest(*parts: Any) -> str:
     digest = hashlib.sha256()
     for part in parts:
-        digest.update(np.ascontiguousarray(part) if isinstance(part, np.ndarray) else str(part).encode())
+        digest.update(part.tobytes() if isinstance(part, np.ndarray) else str(part).encode())
     return digest.hexdigest()
 
 

@@ -99,6 +99,7 @@ def test_real_kras_has_the_expected_cohort(data_folder):
         "mutations": "mutations.tsv",
         "samples": "tcga_cancertype_codes.csv",
     }
+    names["burden"] = "mutation_burden_freeze.tsv"
     adata = pc.datasets.tcga("KRAS", **{key: data_folder / "tcga" / f"{name}.gz" for key, name in names.items()})
     known = adata.obs.dropna()
     assert (len(known), known["KRAS"].sum()) == (1149, 397)
@@ -110,7 +111,7 @@ def test_real_maf_leaves_out_silent_calls(data_folder):
         calls = pd.read_table(path, comment="#", low_memory=False)
         kept = calls[calls["Variant_Classification"].isin(_tcga.NON_SILENT)]
         pairs = set(zip(kept["Hugo_Symbol"], kept["Tumor_Sample_Barcode"].str[:15], strict=True))
-        assert _tcga._status(path, None).sum(axis=None) == len(pairs) < len(calls)
+        assert _tcga._status(path, None).to_numpy().sum() == len(pairs) < len(calls)
 
 
 def test_real_depmap(data_folder):

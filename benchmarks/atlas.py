@@ -1,0 +1,82 @@
+"""Correct simulated atlases from file to file, beside anndata reading and rewriting them, and beside Harmony.
+
+Names of parts as arguments run those alone. `gpu` needs a CUDA device, and is left out where there is none.
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from common import harmony, seconds
+from peak import apart
+
+import pyconfounded as pc
+from pyconfounded._cli import main
+
+TYPES, BLOCK_VALUES = 12, 2**24
+
+
+def atlas(cells: int, genes: int = 2000, batches: int = 10) -> ad.AnnData:
+    """Log-normalised counts, a tenth of them non-zero, with a gain per batch and gene. Batches are shuffled."""
+    rng = np.random.default_rng(0)
+    rates = np.exp(rng.normal(-3.15, 1.2, genes) + rng.normal(0, 0.8, (TYPES, genes))).astype(np.float32)
+    gains = np.exp(rng.normal(0, 0.4, (batches, genes))).astype(np.float32)
+    kind, batch, blocks = rng.integers(TYPES, size=cells), rng.integers(batches, size=cells), []
+    for rows in np.array_split(np.arange(cells), cells * genes // BLOCK_VALUES + 1):
+        means = rates[kind[rows]] * gains[batch[rows]]
+        at = np.flatnonzero(rng.standard_exponential(means.shape, np.float32) < means)
+        starts = np.searchsorted(at, np.arange(len(rows) + 1) * genes)
+        counts = 1 + rng.poisson(means.ravel()[at] / 2)
+        depth = np.add.reduceat(counts, starts[:-1]).repeat(np.diff(starts))
+        blocks.append(
+            sp.csr_matrix((np.log1p(counts / depth * 1e3, dtype=np.float32), at % genes, starts), means.shape)
+        )
+    obs = pd.DataFrame({"batch": pd.Categorical(batch.astype(str))}).rename(index=str)
+    return ad.AnnData(sp.vstack(blocks, "csr"), obs)
+
+
+def ours(path: Path) -> None:
+    """The whole command, imports included."""
+    assert main(["correct", str(path), "-o", str(path.with_name("out.h5ad"))]) == 0
+    assert pc.read(path.with_name("out.h5ad"), backed=True).uns["confounded"]["diagnostics"]["corrected"]
+
+
+def peer(path: Path, compression: str | None) -> None:
+    ad.read_h5ad(path).write_h5ad(path.with_name("out.h5ad"), compression=compression)
+
+
+def file_to_file(adata: ad.AnnData, compression: str | None) -> tuple[float, float]:
+    with tempfile.TemporaryDirectory() as folder:
+        adata.write_h5ad(path := Path(folder) / "in.h5ad", compression=compression)
+        (taken, memory), (theirs, _) = apart(ours, path), apart(peer, path, compression)
+    shape = f"{adata.n_obs:,} x {adata.n_vars:,}, {adata.X.nnz / np.prod(adata.shape):.1%} non-zero"
+    print(f"{shape}, {adata.obs['batch'].nunique()} batches, {compression or 'uncompressed'}:", end=" ")
+    print(f"{taken / theirs:.2f} times anndata, {memory:.2f} GiB", flush=True)
+    return taken, memory
+
+
+if __name__ == "__main__":
+    parts = sys.argv[1:] or ["gzip", "plain", "embedding", "growth", "genes", "batches", "gpu"]
+    million = atlas(10**6) if {"gzip", "plain", "embedding", "gpu"} & set(parts) else None
+    for part, compression in (("gzip", "gzip"), ("plain", None)):
+        if part in parts:
+            file_to_file(million, compression)
+    if "embedding" in parts:
+        ratio = seconds(lambda: pc.pp.confounded(million, output="embedding")) / seconds(lambda: harmony(million))
+        print(f"The embedding alone, over PCA + harmonypy: {ratio:.2f}", flush=True)
+    if "growth" in parts:
+        growth = np.divide(*(file_to_file(atlas(cells), None) for cells in (500_000, 50_000)))
+        print(f"From 50,000 to 500,000 cells: {growth[0]:.1f} times the time, {growth[1]:.2f} the memory", flush=True)
+    if "genes" in parts:
+        file_to_file(atlas(50_000, genes=20_000), "gzip")
+    if "batches" in parts:
+        file_to_file(atlas(200_000, batches=500), "gzip")
+    if "gpu" in parts:
+        import torch
+
+        if torch.cuda.is_available():
+            print(f"{torch.cuda.get_device_name()}: {seconds(lambda: pc.pp.confounded(million, device='cuda')):.1f} s")

@@ -1,0 +1,43 @@
+"""Read and write a 1,000 x 20,000 CSV beside pyarrow, and see how ten times the rows scale."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+from common import seconds
+from peak import apart
+
+from pyconfounded._io import open_source, rewrite
+from pyconfounded._io.layout import Roles
+
+
+def make(path: Path, rows: int) -> None:
+    values = np.random.default_rng(0).normal(7, 2, (20_000, rows)).round(4)
+    columns = {"sample": [f"s{at}" for at in range(rows)], "batch": np.arange(rows) % 4}
+    pyarrow.csv.write_csv(pa.table(columns | {f"g{at}": row for at, row in enumerate(values)}), path)
+
+
+def ours(path: Path) -> float:
+    """Every value changes, so none is copied as typed."""
+    sources = []
+    reading = seconds(lambda: sources.append(open_source(path, None, Roles(), None, lazy=False)))
+    changed = sources[0].adata.X + 0.5
+    return reading + seconds(lambda: rewrite.write(sources[0].table, path.with_name("out.csv"), changed))
+
+
+def peer(path: Path) -> float:
+    """With blocks that suit a wide table; its default is slower."""
+    options = pyarrow.csv.ReadOptions(block_size=2**25)
+    return seconds(lambda: pyarrow.csv.write_csv(pyarrow.csv.read_csv(path, options), path.with_name("out.csv")))
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        make(path := Path(folder) / "in.csv", 1000)
+        small, theirs = apart(ours, path), apart(peer, path)
+        print(f"Over pyarrow: {small[0] / theirs[0]:.2f}, in {small[1]:.2f} GiB", flush=True)
+        make(path, 10_000)
+        large = apart(ours, path)
+        print(f"Ten times the rows: {large[0] / small[0]:.1f} times the time, {large[1] / small[1]:.1f} the memory")
