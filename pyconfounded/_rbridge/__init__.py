@@ -41,10 +41,6 @@ def use_host(evaluate: Callable[[str], Callable[[str], Runner]]) -> None:
     _host[:] = [evaluate(_RUNNER)(str(FOLDER / "methods.R"))]
 
 
-def is_hosted() -> bool:
-    return bool(_host)
-
-
 @cache
 def _embedded() -> Runner:
     if not (environ.get("R_HOME") or shutil.which("R")):

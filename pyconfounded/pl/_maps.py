@@ -31,12 +31,14 @@ def _umap(points: np.ndarray, seed: int) -> np.ndarray:
         return UMAP(n_neighbors=min(15, len(points) - 1), min_dist=0.5, random_state=seed).fit_transform(points)
 
 
-def _draw(
-    project: Callable[[np.ndarray, int], np.ndarray], name: str, views: Views, keys: list[str], seed: int
-) -> np.ndarray:
+def project(kind: str, values: np.ndarray, seed: int) -> np.ndarray:
+    return {"pca": _pca, "tsne": _tsne, "umap": _umap}[kind](leading_components(values, seed), seed)
+
+
+def _draw(kind: str, name: str, views: Views, keys: list[str], seed: int) -> np.ndarray:
     axes = grid(len(keys), len(views.by_name))
     for column, (title, view) in zip(axes.T, views.by_name.items(), strict=True):
-        points = project(leading_components(view.values, seed), seed)
+        points = project(kind, view.values, seed)
         for ax, groups, key in zip(column, (views.batch, views.label), keys, strict=False):
             scatter(ax, points, groups, key if ax in axes[:, -1] else None)
             ax.set(xlabel=f"{name} 1", ylabel=f"{name} 2")
@@ -44,7 +46,7 @@ def _draw(
     return axes
 
 
-def _plot(project: Callable[[np.ndarray, int], np.ndarray], name: str, axis: str) -> Callable[..., np.ndarray]:
+def _plot(kind: str, name: str, axis: str) -> Callable[..., np.ndarray]:
     def plot(
         adata: AnnData,
         batch_key: Names = "batch",
@@ -56,9 +58,9 @@ def _plot(project: Callable[[np.ndarray, int], np.ndarray], name: str, axis: str
         random_state: int = 0,
     ) -> np.ndarray:
         views = views_of(adata, batch_key, label_key, layers, embeddings, layer, SAMPLES, random_state)
-        return _draw(project, axis, views, [" & ".join(as_names(batch_key)), *as_names(label_key)], random_state)
+        return _draw(kind, axis, views, [" & ".join(as_names(batch_key)), *as_names(label_key)], random_state)
 
-    plot.__name__ = plot.__qualname__ = project.__name__.lstrip("_")
+    plot.__name__ = plot.__qualname__ = kind
     plot.__doc__ = f"""Draw the {name} of at most 2,000 samples, before and after each correction.
 
     The arguments are those of `tl.evaluate`. Returns axes, with a row by batch and one by label.
@@ -66,4 +68,4 @@ def _plot(project: Callable[[np.ndarray, int], np.ndarray], name: str, axis: str
     return plot
 
 
-pca, tsne, umap = _plot(_pca, "PCA", "PC"), _plot(_tsne, "t-SNE", "t-SNE"), _plot(_umap, "UMAP", "UMAP")
+pca, tsne, umap = _plot("pca", "PCA", "PC"), _plot("tsne", "t-SNE", "t-SNE"), _plot("umap", "UMAP", "UMAP")

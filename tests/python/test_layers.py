@@ -8,7 +8,7 @@ import pytest
 import pyconfounded as pc
 
 ROOT = Path(pc.__file__).parent
-WRAPPERS = {"pp", "tl", "pl", "datasets", "_cli", "_annotated", "_views", "_io", "anndata", "scanpy"}
+WRAPPERS = {"pp", "tl", "pl", "datasets", "_cli", "_annotated", "_views", "_io", "_rhost", "anndata", "scanpy"}
 
 
 def imported(path):

@@ -1,0 +1,78 @@
+#' Remove batch effects
+#'
+#' Corrects every gene, and computes a batch-free embedding. Whatever differs between batches is removed, biology too,
+#' unless it is protected. Test differential expression on the raw values, with the batch in the model.
+#'
+#' @param x A matrix, data frame, `dgCMatrix`, `ExpressionSet`, `SummarizedExperiment`, `SingleCellExperiment` or
+#'   `Seurat` object, with genes in rows. `NA` is a missing value. A data frame's text columns are left as they are.
+#' @param batch The name of a sample column of `x`, or a value per sample. For several, coarsest first, give their
+#'   names, or a data frame. Values that are named after the samples are matched by name.
+#' @param protect Columns whose effect must stay, given as `batch` is. Numbers are amounts, and anything else groups.
+#' @param remove Continuous confounders to take out, given as `batch` is.
+#' @param ref.batch A batch that stays as it is. The others move to it.
+#' @param method `"residual"`, or the published network, `"paper"`.
+#' @param paper Settings of the published network: `ae.layers`, `disc.layers`, `code.size`, `scaling`, `loss.weight`,
+#'   `learning.rate`, `iterations`, `minibatch.size` and `early.stopping`.
+#' @param scale `"counts"`, `"linear"` (TPM) or `"log"`. `"auto"` takes log if any value is negative, else counts if all
+#'   are whole, else linear if any is over 50, else log. The result is on the same scale.
+#' @param output `"both"`, or `"embedding"` to skip the genes.
+#' @param subset.row The genes that define the state. Every gene is corrected.
+#' @param assay.type The assay to use. The default is `logcounts` if there is one, and else the first. In a `Seurat`
+#'   object it is a layer of the default assay, `"data"` unless given, or another assay.
+#' @param name The name to store the result under.
+#' @param save.model A file to save the model to, for [loadModel()] or Python.
+#' @param device `"cpu"` or `"cuda"`. The default takes a GPU if there is one.
+#' @param seed A seed, which gives the numbers of Python's `random_state`. The default is drawn from R's generator, so
+#'   that [set.seed()] makes the call repeatable.
+#' @return The class of `x`. A matrix or data frame holds the corrected values, and the other classes gain them as the
+#'   assay `name`. A `SingleCellExperiment` also gains the reduced dimension `name`, and a `Seurat` object the
+#'   reduction `<name>.dims`. Settings and diagnostics go in `metadata()`, or Seurat's `misc`. With
+#'   `output = "embedding"`, a class without reduced dimensions gives the samples x dimensions matrix instead.
+#' @examples
+#' data <- simulateBatches(60, 100)
+#' fixed <- confounded(data$values, data$samples$batch)
+#' @export
+confounded <- function(x, batch = "batch", protect = NULL, remove = NULL, ref.batch = NULL, method = "residual",
+                       paper = list(), scale = "auto", output = "both", subset.row = NULL, assay.type = NULL,
+                       name = "confounded", save.model = NULL, device = NULL, seed = NULL) {
+  values <- .values(x, assay.type)
+  .checkName(x, name, assay.type)
+  design <- .design(x, values, batch = batch, protect = protect, remove = remove)
+  # Python warns of other columns that are nested in the batches.
+  others <- Filter(function(column) is.atomic(column) && is.null(dim(column)), .sampleTable(x))
+  others <- Filter(function(column) !is.double(column), others[setdiff(names(others), names(design$columns))])
+  result <- .call("correct",
+    data = .dataToPython(values, c(design$columns, others)), batch_key = design$names$batch,
+    protect = design$names$protect, remove = design$names$remove, reference = .label(ref.batch), method = method,
+    paper = paper, scale = scale, output = output, mask_var = .geneMask(subset.row, values),
+    save_model = .path(save.model), device = device, random_state = .seed(seed)
+  )
+  .store(x, values, name, result)
+}
+
+.checkName <- function(x, name, assay.type) {
+  if (!rlang::is_string(name) || !nzchar(name)) .abort("`name` must be one piece of text.")
+  inputs <- if (methods::is(x, "Seurat")) SeuratObject::DefaultAssay(x) else c("logcounts", "exprs", "counts")
+  if (name %in% c(assay.type, intersect(inputs, .assayNames(x)))) {
+    .abort("`name` would overwrite the assay '", name, "'. Choose another.")
+  }
+}
+
+#' Simulate expression with a batch effect
+#'
+#' @param samples,genes,batches How many of each.
+#' @param scale `"log"`, or `"counts"` for a sparse matrix of them.
+#' @inheritParams confounded
+#' @return A list: `values`, genes x samples, and `samples`, a data frame with `batch` and `label`.
+#' @examples
+#' table(simulateBatches(60, 100)$samples)
+#' @export
+simulateBatches <- function(samples = 600, genes = 300, batches = 2, scale = "log", seed = NULL) {
+  data <- .call("simulate",
+    n_samples = .whole(samples, "samples"), n_genes = .whole(genes, "genes"), n_batches = .whole(batches, "batches"),
+    scale = scale, random_state = .seed(seed)
+  )
+  ids <- list(paste0("gene", seq_len(genes)), paste0("sample", seq_len(samples)))
+  like <- Matrix::Matrix(0, genes, samples, dimnames = ids, doDiag = FALSE)
+  list(values = .matrixFromPython(data$values, like), samples = data.frame(data$samples, row.names = ids[[2]]))
+}

@@ -1,0 +1,109 @@
+# Take expression and sample columns out of each supported class, and put results in.
+
+.seuratLayer <- function(x, layer, assay = NULL) {
+  argument <- if (utils::packageVersion("SeuratObject") >= "4.9") "layer" else "slot"
+  do.call(SeuratObject::GetAssayData, c(list(x, assay = assay), stats::setNames(list(layer), argument)))
+}
+
+.assayNames <- function(x) {
+  if (methods::is(x, "SummarizedExperiment")) {
+    SummarizedExperiment::assayNames(x)
+  } else if (methods::is(x, "ExpressionSet")) {
+    Biobase::assayDataElementNames(x)
+  } else if (methods::is(x, "Seurat")) {
+    c("data", "counts", "scale.data", SeuratObject::Assays(x))
+  }
+}
+
+.assay <- function(x, name) {
+  if (methods::is(x, "SummarizedExperiment")) {
+    if (is.null(name)) name <- if ("logcounts" %in% .assayNames(x)) "logcounts" else 1
+    SummarizedExperiment::assay(x, name)
+  } else if (methods::is(x, "ExpressionSet")) {
+    Biobase::assayDataElement(x, if (is.null(name)) "exprs" else name)
+  } else if (isTRUE(name %in% SeuratObject::Assays(x))) {
+    .seuratLayer(x, "data", name)
+  } else {
+    .seuratLayer(x, if (is.null(name)) "data" else name)
+  }
+}
+
+.isContainer <- function(x) {
+  any(vapply(c("SummarizedExperiment", "ExpressionSet", "Seurat"), function(class) methods::is(x, class), TRUE))
+}
+
+.sampleColumnsOf <- function(x) vapply(x, is.numeric, TRUE)
+
+.values <- function(x, assay.type = NULL) {
+  if (is.character(assay.type) && !all(assay.type %in% .assayNames(x))) {
+    .abort("There is no assay '", assay.type, "'. There is: ", toString(c(.assayNames(x), "none"[!.isContainer(x)])))
+  }
+  values <- if (.isContainer(x)) .assay(x, assay.type) else x
+  if (is.data.frame(values)) values <- as.matrix(values[.sampleColumnsOf(values)])
+  if (length(dim(values)) != 2 || any(dim(values) == 0)) {
+    .abort("`x` must hold numbers, with genes in rows and samples in columns.")
+  }
+  if (methods::is(values, "DelayedMatrix") && methods::is(x, "SingleCellExperiment")) {
+    values <- methods::as(values, "dgCMatrix")
+  }
+  values
+}
+
+.sampleTable <- function(x) {
+  if (methods::is(x, "SummarizedExperiment")) {
+    as.list(SummarizedExperiment::colData(x))
+  } else if (methods::is(x, "ExpressionSet")) {
+    as.list(Biobase::pData(x))
+  } else if (methods::is(x, "Seurat")) {
+    as.list(x[[]])
+  }
+}
+
+.embedding <- function(x, name) {
+  known <- if (methods::is(x, "SingleCellExperiment")) {
+    as.list(SingleCellExperiment::reducedDims(x))
+  } else if (methods::is(x, "Seurat")) {
+    lapply(x@reductions, SeuratObject::Embeddings)
+  }
+  if (!name %in% names(known)) .abort("There is no reduced dimension '", name, "'. There is: ", toString(names(known)))
+  known[[name]]
+}
+
+.storeInSeurat <- function(x, name, values, embedding, record) {
+  key <- gsub("[^[:alnum:]]", "", name)
+  if (!is.null(values)) x[[name]] <- SeuratObject::CreateAssayObject(data = values)
+  colnames(embedding) <- paste0(key, "dim_", seq_len(ncol(embedding)))
+  # An assay and a reduction can't share a name.
+  x[[paste0(name, ".dims")]] <- SeuratObject::CreateDimReducObject(
+    embedding,
+    key = paste0(key, "dim_"), assay = SeuratObject::DefaultAssay(x)
+  )
+  x@misc[[name]] <- record
+  x
+}
+
+# `x` with a result from Python, whose input was `like`.
+.store <- function(x, like, name, result) {
+  values <- if (!is.null(result$values)) .matrixFromPython(result$values, like)
+  embedding <- result$embedding
+  rownames(embedding) <- colnames(like)
+  if (methods::is(x, "Seurat")) {
+    return(.storeInSeurat(x, name, values, embedding, result$record))
+  }
+  if (methods::is(x, "SingleCellExperiment")) {
+    SingleCellExperiment::reducedDim(x, name) <- embedding
+  } else if (is.null(values)) {
+    return(embedding)
+  }
+  if (methods::is(x, "SummarizedExperiment")) {
+    if (!is.null(values)) SummarizedExperiment::assay(x, name) <- values
+    S4Vectors::metadata(x)[[name]] <- result$record
+  } else if (methods::is(x, "ExpressionSet")) {
+    x <- Biobase::assayDataElementReplace(x, name, values)
+  } else if (is.data.frame(x)) {
+    x[.sampleColumnsOf(x)] <- as.data.frame(values)
+  } else {
+    x <- values
+  }
+  x
+}

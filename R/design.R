@@ -1,0 +1,70 @@
+# Turn the arguments that describe samples into named columns.
+
+.perSample <- function(column, name, values) {
+  if (length(column) != ncol(values)) {
+    .abort(
+      "`", name, "` has ", length(column), " values for ", ncol(values), " samples. ",
+      if (length(column) == nrow(values)) {
+        "It matches the rows: genes must be in rows, so transpose `x` with t()."
+      } else {
+        "Give one for each column of `x`."
+      }
+    )
+  }
+  ids <- colnames(values)
+  if (!is.null(ids) && !anyDuplicated(ids) && setequal(names(column), ids)) column[ids] else column
+}
+
+# `given` is the names of sample columns of `x`, a vector, or a data frame or list of vectors.
+.columns <- function(x, values, given, role) {
+  table <- .sampleTable(x)
+  if (is.character(given) && length(given) != ncol(values) && (length(given) == 1 || any(given %in% names(table)))) {
+    absent <- setdiff(given, names(table))
+    if (length(absent)) {
+      .abort(
+        "`x` has no sample column '", absent[1], "'. Give `", role, "` a value per sample",
+        if (length(table)) paste0(", or one of: ", toString(names(table), 200)), "."
+      )
+    }
+    return(table[given])
+  }
+  if (is.data.frame(given) || methods::is(given, "DataFrame")) {
+    given <- lapply(as.list(given), stats::setNames, if (is.character(attr(given, "row.names"))) rownames(given))
+  }
+  if (!is.list(given)) given <- if (is.null(given)) list() else stats::setNames(list(given), role)
+  if (length(given) && !rlang::is_named(given)) names(given) <- paste0(role, seq_along(given))
+  lapply(given, .perSample, role, values)
+}
+
+# The columns of all roles together, and the names that each role has among them.
+.design <- function(x, values, ...) {
+  given <- list(...)
+  roles <- Map(function(role) .columns(x, values, given[[role]], role), names(given))
+  columns <- do.call(c, c(list(list()), unname(roles)))
+  for (name in names(columns)[duplicated(names(columns))]) {
+    if (length(unique(columns[names(columns) == name])) > 1) .abort("Two different columns are called '", name, "'.")
+  }
+  list(columns = columns[!duplicated(names(columns))], names = lapply(roles, function(role) as.list(names(role))))
+}
+
+.single <- function(names, role) {
+  if (length(names) > 1) .abort("`", role, "` takes one column.")
+  unlist(names)
+}
+
+.geneMask <- function(subset.row, values) {
+  if (is.null(subset.row)) {
+    return(NULL)
+  }
+  rows <- stats::setNames(seq_len(nrow(values)), rownames(values))
+  chosen <- rows[if (is.factor(subset.row)) as.character(subset.row) else subset.row]
+  if (anyNA(chosen) || (is.logical(subset.row) && length(subset.row) != nrow(values))) {
+    .abort("`subset.row` must be names or positions of rows of `x`, or a logical for each row.")
+  }
+  array(rows %in% chosen)
+}
+
+.label <- function(value) {
+  if (length(value) > 1) .abort("`ref.batch` must be one batch.")
+  if (is.numeric(value)) value else if (length(value)) as.character(value)
+}

@@ -1,0 +1,107 @@
+# A model is the bytes of the file that Python reads too, so it survives saveRDS().
+
+.model <- function(path, facts) structure(c(facts, list(file = readBin(path, "raw", file.size(path)))), class = "confoundedModel")
+
+.modelFile <- function(model, frame = parent.frame()) {
+  if (!inherits(model, "confoundedModel")) .abort("Give a model from fitModel() or loadModel().")
+  path <- withr::local_tempfile(.local_envir = frame)
+  writeBin(model$file, path)
+  path
+}
+
+# Call Python with a model and new data, whose columns default to the names that the model was fitted with.
+.callWithModel <- function(name, model, path, x, values, device, ...) {
+  given <- Map(function(own, fitted) if (is.null(own)) unlist(fitted) else own, list(...), model$columns)
+  design <- do.call(.design, c(list(x, values), given))
+  if (is.null(given$batch)) design <- .design(x, values, batch = rep(1, ncol(values)))
+  .call(name,
+    data = .dataToPython(values, design$columns), path = path, device = device, batch_key = design$names$batch,
+    protect = design$names$protect, remove = design$names$remove
+  )
+}
+
+#' Fit a model, and use it on new samples
+#'
+#' `fitModel()` learns the batch effects, and `predict()` removes them from samples of the same batches. `adaptModel()`
+#' learns further batches, and leaves the output for the others as it was. `saveModel()` and `loadModel()` use the
+#' file format of Python and the command line; [saveRDS()] works too. A model holds up to 1,500 corrected samples, so
+#' guard it as you do the data.
+#'
+#' @inheritParams confounded
+#' @param object,model A model.
+#' @param newdata Data of any class that `x` may have. Genes are matched by name.
+#' @param path A file.
+#' @param ... Must be empty.
+#' @details For new data, `batch`, `protect` and `remove` default to the columns that the model was fitted with.
+#' @return `predict()` returns what [confounded()] does, `saveModel()` the path, and the others a model: a list with
+#'   `diagnostics` and `losses`.
+#' @examples
+#' data <- simulateBatches(60, 100)
+#' model <- fitModel(data$values, data$samples$batch)
+#' path <- saveModel(model, tempfile())
+#' fixed <- predict(loadModel(path), data$values[, 1:3], data$samples$batch[1:3])
+#' @export
+fitModel <- function(x, batch = "batch", protect = NULL, remove = NULL, ref.batch = NULL, method = "residual",
+                     paper = list(), scale = "auto", subset.row = NULL, assay.type = NULL, device = NULL, seed = NULL) {
+  values <- .values(x, assay.type)
+  design <- .design(x, values, batch = batch, protect = protect, remove = remove)
+  path <- withr::local_tempfile()
+  facts <- .call("fit",
+    data = .dataToPython(values, design$columns), path = path, batch_key = design$names$batch,
+    protect = design$names$protect, remove = design$names$remove, reference = .label(ref.batch), method = method,
+    paper = paper, scale = scale, mask_var = .geneMask(subset.row, values), device = device, random_state = .seed(seed)
+  )
+  .model(path, facts)
+}
+
+#' @rdname fitModel
+#' @importFrom stats predict
+#' @export
+predict.confoundedModel <- function(object, newdata, batch = NULL, protect = NULL, remove = NULL, assay.type = NULL,
+                                    name = "confounded", device = NULL, ...) {
+  rlang::check_dots_empty()
+  values <- .values(newdata, assay.type)
+  .checkName(newdata, name, assay.type)
+  path <- .modelFile(object)
+  result <- .callWithModel(
+    "predict", object, path, newdata, values, device,
+    batch = batch, protect = protect, remove = remove
+  )
+  .store(newdata, values, name, result)
+}
+
+#' @rdname fitModel
+#' @export
+adaptModel <- function(model, newdata, batch = NULL, protect = NULL, remove = NULL, assay.type = NULL, device = NULL) {
+  path <- .modelFile(model)
+  facts <- .callWithModel(
+    "adapt", model, path, newdata, .values(newdata, assay.type), device,
+    batch = batch, protect = protect, remove = remove
+  )
+  .model(path, facts)
+}
+
+#' @rdname fitModel
+#' @export
+saveModel <- function(model, path) {
+  own <- .modelFile(model)
+  .call("load", path = own, copy_to = .path(path))
+  invisible(path)
+}
+
+#' @rdname fitModel
+#' @export
+loadModel <- function(path) {
+  own <- withr::local_tempfile()
+  facts <- .call("load", path = .path(path), copy_to = own)
+  .model(own, facts)
+}
+
+#' @export
+print.confoundedModel <- function(x, ...) {
+  cat(sprintf(
+    "A confounded model of %d genes, taken as %s. Batch AUC on held-out samples: %.2f before, %.2f after.\n",
+    x$genes, x$scale, x$diagnostics$auc_before, x$diagnostics$auc_after
+  ))
+  invisible(x)
+}

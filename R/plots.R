@@ -1,0 +1,91 @@
+#' @importFrom rlang .data
+NULL
+
+.long <- function(table, keys, titles) {
+  parts <- lapply(names(titles), function(column) {
+    data.frame(table[keys], measure = titles[[column]], value = table[[column]])
+  })
+  long <- do.call(rbind, parts)
+  long$measure <- factor(long$measure, titles)
+  long[!is.na(long$value), ]
+}
+
+#' Draw samples before and after correction
+#'
+#' @inheritParams evaluateCorrection
+#' @param type `"pca"`, `"tsne"` or `"umap"`.
+#' @return A ggplot of at most 2,000 samples, with the batch as colour, and the label as shape if it has up to six.
+#' @examples
+#' data <- simulateBatches(60, 100)
+#' fixed <- confounded(data$values, data$samples$batch)
+#' plotCorrection(data$values, data$samples$batch, data$samples$label, list(confounded = fixed))
+#' @export
+plotCorrection <- function(x, batch = "batch", label = NULL, corrected = NULL, embeddings = NULL,
+                           type = c("pca", "tsne", "umap"), assay.type = NULL, seed = NULL) {
+  type <- match.arg(type)
+  shared <- .evaluation(x, batch, label, corrected, embeddings, assay.type, seed)
+  points <- do.call(.call, c("points", shared, kind = type))
+  points$name <- factor(points$name, unique(points$name))
+  axis <- c(pca = "PC", tsne = "t-SNE", umap = "UMAP")[[type]]
+  shapes <- if (length(unique(points$label)) %in% seq_len(6)) ggplot2::aes(shape = .data$label)
+  ggplot2::ggplot(points, ggplot2::aes(.data$x, .data$y, colour = .data$batch)) +
+    ggplot2::geom_point(shapes, alpha = 0.8) +
+    ggplot2::facet_wrap("name", scales = "free") +
+    ggplot2::labs(x = paste(axis, 1), y = paste(axis, 2)) +
+    ggplot2::theme_bw()
+}
+
+#' Draw a comparison of corrections
+#'
+#' @param scores What [evaluateCorrection()] or [compareCorrections()] returned.
+#' @return A ggplot.
+#' @examples
+#' data <- simulateBatches(60, 100)
+#' plotComparison(compareCorrections(data$values, data$samples$batch, methods = "confounded"))
+#' @export
+plotComparison <- function(scores) {
+  long <- .long(scores, "name", c(
+    forest_leak = "Leak to a forest\n(lower is better)", neighbour_leak = "Leak to neighbours\n(lower is better)",
+    transfer = "Label transfer\n(higher is better)", detail = "Detail kept\n(higher is better)"
+  ))
+  ggplot2::ggplot(long, ggplot2::aes(.data$value, factor(.data$name, rev(scores$name)))) +
+    ggplot2::geom_col(fill = "steelblue") +
+    ggplot2::facet_wrap("measure", nrow = 1) +
+    ggplot2::scale_x_continuous(breaks = c(0, 0.5, 1), labels = c("0", "0.5", "1")) +
+    ggplot2::labs(x = NULL, y = NULL) +
+    ggplot2::theme_bw()
+}
+
+#' Draw a study of LASSO optimizers
+#'
+#' @param results What [lassoStudy()] returned.
+#' @param type `"aupr"`, against the penalty; `"size"`, the coefficients and the two terms of the loss; or `"gaps"`, for
+#'   each target the best model's lead over liblinear's, and over the least regularised.
+#' @return A ggplot.
+#' @examples
+#' data <- simulateBatches(90, 50)
+#' plotStudy(lassoStudy(data$values, data$samples$label == "type0", optimizers = "liblinear"))
+#' @export
+plotStudy <- function(results, type = c("aupr", "size", "gaps")) {
+  type <- match.arg(type)
+  if (type == "gaps") {
+    titles <- c(gap = "Lead over liblinear, or the first", overfit = "Best minus least regularised")
+    plot <- ggplot2::ggplot(.long(lassoSummary(results), "optimizer", titles)) +
+      ggplot2::geom_vline(xintercept = 0, linetype = "dotted") +
+      ggplot2::geom_point(ggplot2::aes(.data$value, .data$optimizer)) +
+      ggplot2::facet_wrap("measure", scales = "free_x")
+    return(plot + ggplot2::labs(x = "Test AUPR, a dot per target", y = NULL) + ggplot2::theme_bw())
+  }
+  titles <- switch(type,
+    aupr = c(aupr_train = "Training AUPR", aupr_holdout = "Holdout AUPR", aupr_test = "Test AUPR"),
+    size = c(n_nonzero = "Non-zero", l1_norm = "Summed size", log_loss = "Log-loss", l1_term = "L1 term")
+  )
+  long <- .long(results, c("target", "optimizer", "step", "penalty"), titles)
+  means <- stats::aggregate(cbind(penalty, value) ~ target + optimizer + step + measure, long, mean)
+  ggplot2::ggplot(means, ggplot2::aes(.data$penalty, .data$value, colour = .data$optimizer)) +
+    ggplot2::geom_line() +
+    ggplot2::scale_x_log10() +
+    ggplot2::facet_wrap(c("target", "measure"), ncol = length(titles), scales = c(aupr = "fixed", size = "free_y")[[type]]) +
+    ggplot2::labs(x = "Penalty", y = "Mean over the splits") +
+    ggplot2::theme_bw()
+}

@@ -1,0 +1,4 @@
+library(testthat)
+library(confounded)
+
+test_check("confounded")

@@ -1,0 +1,30 @@
+model <- suppressMessages(fitModel(bulk$values, bulk$samples$batch, seed = 3))
+
+test_that("a model survives saveRDS, and matches genes by name", {
+  saveRDS(model, path <- withr::local_tempfile())
+  expect_equal(predict(readRDS(path), bulk$values[80:1, ], bulk$samples$batch), expected[80:1, ], tolerance = 1e-5)
+  expect_equal(predict(model, bulk$values[, 1, drop = FALSE], list(bulk$samples$batch[1])), expected[, 1, drop = FALSE], tolerance = 1e-5)
+  expect_output(print(model), "80 genes")
+})
+
+test_that("R and Python share the file", {
+  path <- saveModel(model, withr::local_tempfile())
+  start <- sprintf("a = pc.datasets.simulate(60, 80, n_batches=3); path = r'%s'; batch = a.obs['batch']\n", path)
+  fixed <- inPython(paste0(start, "result = pc.Confounded.load(path).transform(a.X, batch=batch).astype(float).T"))
+  expect_equal(fixed, unname(expected), tolerance = 1e-6)
+  inPython(paste0(start, "result = pc.Confounded(random_state=3).fit(a.X, batch=batch).save(path)"))
+  expect_equal(predict(loadModel(path), bulk$values, bulk$samples$batch), expected, tolerance = 1e-6)
+  writeLines("no model", path)
+  expect_error(loadModel(path), "damaged", class = "confounded_error")
+})
+
+test_that("a new batch is named, and then learnt", {
+  data <- SummarizedExperiment::SummarizedExperiment(bulk$values, colData = bulk$samples)
+  early <- data$batch != "batch2"
+  first <- suppressMessages(fitModel(data[, early]))
+  expect_error(predict(first, data), "'batch2'. Call adaptModel")
+  fixed <- SummarizedExperiment::assay(predict(adaptModel(first, data), data), "confounded")
+  expect_equal(fixed[, early], SummarizedExperiment::assay(predict(first, data[, early]), "confounded"), tolerance = 1e-5)
+  gap <- function(values) mean(abs(rowMeans(values[, early]) - rowMeans(values[, !early])))
+  expect_lt(gap(fixed), 0.7 * gap(bulk$values))
+})
