@@ -15,10 +15,24 @@
   if (!is.null(ids) && !anyDuplicated(ids) && setequal(names(column), ids)) column[ids] else column
 }
 
+.asNamedList <- function(given, role) {
+  if (methods::is(given, "DataFrame")) given <- S4Vectors::as.data.frame(given, optional = TRUE)
+  if (is.data.frame(given)) {
+    return(lapply(given, stats::setNames, if (is.character(attr(given, "row.names"))) rownames(given)))
+  }
+  if (!is.list(given)) given <- if (is.null(given)) list() else stats::setNames(list(given), role)
+  if (length(given) && !rlang::is_named(given)) names(given) <- paste0(role, seq_along(given))
+  given
+}
+
+.namesColumns <- function(given, table, values) {
+  is.character(given) && length(given) != ncol(values) && (length(given) == 1 || any(given %in% names(table)))
+}
+
 # `given` is the names of sample columns of `x`, a vector, or a data frame or list of vectors.
 .columns <- function(x, values, given, role) {
   table <- .sampleTable(x)
-  if (is.character(given) && length(given) != ncol(values) && (length(given) == 1 || any(given %in% names(table)))) {
+  if (.namesColumns(given, table, values)) {
     absent <- setdiff(given, names(table))
     if (length(absent)) {
       .abort(
@@ -28,12 +42,7 @@
     }
     return(table[given])
   }
-  if (is.data.frame(given) || methods::is(given, "DataFrame")) {
-    given <- lapply(as.list(given), stats::setNames, if (is.character(attr(given, "row.names"))) rownames(given))
-  }
-  if (!is.list(given)) given <- if (is.null(given)) list() else stats::setNames(list(given), role)
-  if (length(given) && !rlang::is_named(given)) names(given) <- paste0(role, seq_along(given))
-  lapply(given, .perSample, role, values)
+  lapply(.asNamedList(given, role), .perSample, role, values)
 }
 
 # The columns of all roles together, and the names that each role has among them.

@@ -14,7 +14,8 @@
   if (is.null(corrected)) corrected <- intersect("confounded", as.character(.assayNames(x)))
   corrected <- lapply(.named(corrected, "corrected", function(name) .values(x, name)), .values)
   for (name in names(corrected)) {
-    same <- is.null(dimnames(corrected[[name]])) || identical(unname(dimnames(corrected[[name]])), unname(dimnames(values)))
+    ids <- unname(dimnames(corrected[[name]]))
+    same <- is.null(unlist(ids)) || identical(ids, unname(dimnames(values)))
     if (!same || !identical(dim(corrected[[name]]), dim(values))) {
       .abort("'", name, "' must have the genes and samples of `x`, in their order.")
     }

@@ -1,6 +1,8 @@
 # A model is the bytes of the file that Python reads too, so it survives saveRDS().
 
-.model <- function(path, facts) structure(c(facts, list(file = readBin(path, "raw", file.size(path)))), class = "confoundedModel")
+.model <- function(path, facts) {
+  structure(c(facts, list(file = readBin(path, "raw", file.size(path)))), class = "confoundedModel")
+}
 
 .modelFile <- function(model, frame = parent.frame()) {
   if (!inherits(model, "confoundedModel")) .abort("Give a model from fitModel() or loadModel().")

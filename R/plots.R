@@ -81,11 +81,12 @@ plotStudy <- function(results, type = c("aupr", "size", "gaps")) {
     size = c(n_nonzero = "Non-zero", l1_norm = "Summed size", log_loss = "Log-loss", l1_term = "L1 term")
   )
   long <- .long(results, c("target", "optimizer", "step", "penalty"), titles)
+  scales <- if (type == "aupr") "fixed" else "free_y"
   means <- stats::aggregate(cbind(penalty, value) ~ target + optimizer + step + measure, long, mean)
   ggplot2::ggplot(means, ggplot2::aes(.data$penalty, .data$value, colour = .data$optimizer)) +
     ggplot2::geom_line() +
     ggplot2::scale_x_log10() +
-    ggplot2::facet_wrap(c("target", "measure"), ncol = length(titles), scales = c(aupr = "fixed", size = "free_y")[[type]]) +
+    ggplot2::facet_wrap(c("target", "measure"), ncol = length(titles), scales = scales) +
     ggplot2::labs(x = "Penalty", y = "Mean over the splits") +
     ggplot2::theme_bw()
 }

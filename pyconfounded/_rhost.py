@@ -79,8 +79,8 @@ def _method(method: str, paper: dict[str, Any] | list[Any]) -> str | Paper:
         )
     if settings and method != "paper":
         raise ValueError('`paper` holds settings of the published network. Choose it with method = "paper".')
-    whole = {name: int(v) for name, v in settings.items() if isinstance(v, float) and v.is_integer()}
-    return Paper(**settings | whole) if method == "paper" else method
+    settings |= {name: int(v) for name, v in settings.items() if isinstance(v, float) and v.is_integer()}
+    return Paper(**settings) if method == "paper" else method
 
 
 def _correct(data: dict[str, Any], method: str, paper: Any, **options: Any) -> dict[str, Any]:
@@ -135,7 +135,8 @@ def _given(adata: AnnData) -> dict[str, Any]:
 
 
 def _evaluate(data: dict[str, Any], **options: Any) -> pd.DataFrame:
-    return tl.evaluate(adata := _annotated(data), **_given(adata), **options).reset_index()
+    adata = _annotated(data)
+    return tl.evaluate(adata, **_given(adata), **options).reset_index()
 
 
 def _with_given(data: dict[str, Any], methods: list[str]) -> tuple[AnnData, dict[str, Any]]:
@@ -172,7 +173,8 @@ def _points(data: dict[str, Any], kind: str, random_state: int, **keys: Any) -> 
     from ._views import views_of
     from .pl._maps import SAMPLES, project
 
-    views = views_of(adata := _annotated(data), **keys, **_given(adata), layer=None, size=SAMPLES, seed=random_state)
+    adata = _annotated(data)
+    views = views_of(adata, **keys, **_given(adata), layer=None, size=SAMPLES, seed=random_state)
     groups = {"batch": views.batch} | ({} if views.label is None else {"label": views.label})
     points = {name: project(kind, view.values, random_state) for name, view in views.by_name.items()}
     return pd.concat(

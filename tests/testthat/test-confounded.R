@@ -1,5 +1,8 @@
 test_that("R and Python give the same numbers, dense and sparse", {
-  call <- "a = pc.datasets.simulate(%s); pc.pp.confounded(a, random_state=3); result = a.to_df('confounded').to_numpy(float).T"
+  call <- paste(
+    "a = pc.datasets.simulate(%s); pc.pp.confounded(a, random_state=3);",
+    "result = a.to_df('confounded').to_numpy(float).T"
+  )
   expect_equal(unname(expected), inPython(sprintf(call, "60, 80, n_batches=3")), tolerance = 1e-7)
   expect_gt(mean(abs(expected - bulk$values)), 0.05)
   fixed <- quietly(cells$values, cells$samples$batch)
@@ -46,7 +49,8 @@ test_that("each class comes back as itself, with the result", {
   single <- quietly(SingleCellExperiment::SingleCellExperiment(assays, colData = cells$samples))
   expect_identical(SummarizedExperiment::assay(single, "confounded"), quietly(assays$logcounts, single$batch))
   expect_equal(
-    SingleCellExperiment::reducedDim(single, "confounded"), quietly(assays$logcounts, single$batch, output = "embedding")
+    SingleCellExperiment::reducedDim(single, "confounded"),
+    quietly(assays$logcounts, single$batch, output = "embedding")
   )
 
   seurat <- quietly(SeuratObject::CreateSeuratObject(cells$values, meta.data = cells$samples), assay.type = "counts")
@@ -78,7 +82,9 @@ test_that("the options reach Python", {
   batch <- bulk$samples$batch
   kept <- batch == "batch1"
   expect_identical(quietly(bulk$values, batch, ref.batch = factor("batch1"))[, kept], bulk$values[, kept])
-  expect_identical(quietly(bulk$values, batch, subset.row = 1:40), quietly(bulk$values, batch, subset.row = paste0("gene", 1:40)))
+  masked <- quietly(bulk$values, batch, subset.row = 1:40)
+  expect_identical(masked, quietly(bulk$values, batch, subset.row = rownames(bulk$values)[1:40]))
+  expect_false(identical(masked, expected))
   dose <- seq_len(60) %% 7
   dosed <- bulk$values + rep(dose, each = 80)
   slope <- function(values) unname(coef(lm(colMeans(values) ~ dose))[2])

@@ -17,7 +17,8 @@ test_that("a container's own results are scored, drawn and reported", {
   expect_identical(nrow(ggplot2::layer_data(plotCorrection(data, "batch", "label"))), 120L)
   path <- withr::local_tempfile(fileext = ".html")
   report <- suppressWarnings(writeReport(data, "batch", "label", path, methods = "scale_batches"))
-  expect_match(paste(readLines(path, warn = FALSE), collapse = ""), substr(attr(report, "verdict"), 1, 20), fixed = TRUE)
+  page <- paste(readLines(path, warn = FALSE), collapse = "")
+  expect_match(page, substr(attr(report, "verdict"), 1, 20), fixed = TRUE)
 })
 
 test_that("the design check agrees with chisq.test", {
