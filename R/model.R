@@ -99,6 +99,7 @@ loadModel <- function(path) {
   .model(own, facts)
 }
 
+#' @method print confoundedModel
 #' @export
 print.confoundedModel <- function(x, ...) {
   cat(sprintf(
