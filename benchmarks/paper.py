@@ -1,4 +1,4 @@
-"""Rerun the published tables: python benchmarks/paper.py [--iterations N] [SET ...]."""
+"""Rerun the published tables: python benchmarks/paper.py [--iterations N] [--loss-weight W] [--scaling S] [SET ...]."""
 
 from argparse import ArgumentParser
 from pathlib import Path
@@ -40,10 +40,13 @@ def draw_digits(adata: AnnData) -> None:
 parser = ArgumentParser(description=__doc__)
 parser.add_argument("sets", nargs="*", default=["bladder", "mnist", *SUBSETS])
 parser.add_argument("--iterations", type=int, default=pc.Paper().iterations)
+parser.add_argument("--loss-weight", type=float, default=pc.Paper().loss_weight)
+parser.add_argument("--scaling", default=pc.Paper().scaling)
 args = parser.parse_args()
 for name in args.sets:
     adata = load(name)
-    methods = ["scale_batches", "combat", pc.Paper(iterations=args.iterations), "confounded"]
+    paper = pc.Paper(iterations=args.iterations, loss_weight=args.loss_weight, scaling=args.scaling)
+    methods = ["scale_batches", "combat", paper, "confounded"]
     show(pc.tl.compare(adata, "batch", "label", methods=methods)[COLUMNS].rename_axis(name), ".3g")
     if name == "mnist":
         draw_digits(adata)

@@ -11,12 +11,17 @@ from .._messages import listed, require, warn
 from .grid import Grid
 from .numbers import BLANK, COMMA, MISSING, POINT, TEXT, Numbers
 
-_GENE_ID = re.compile(r"(ensembl|entrez|hugo|gene|probe|feature|symbol|transcript|protein|mirna|id_ref)[\w .]*", re.I)
+_GENE_ID = re.compile(
+    r"(ensembl|entrez|hugo|hgnc)?[_ .]?(gene|probe(set)?|feature|transcript|protein|mirna|symbol)[_ .]?"
+    r"(id|name|symbol)?s?|entrez[_ .]?(id)?|id_ref",
+    re.I,
+)
 _SAMPLE_ID = re.compile(r"(sample|cell|barcode|patient|subject|model)s?[_ .]?(id|name|barcode)?", re.I)
 _ANNOTATION = re.compile(
     r"chr(om(osome)?)?|start|end|stop|strand|(gene|effective)?[_ .]?length|width|total|sum",
     re.I,
 )
+_TOTAL = re.compile(r"(grand )?total|sum", re.I)
 _SUMMARY = re.compile(r"__\w+|N_(unmapped|multimapping|noFeature|ambiguous)|(?i:(grand )?total)")
 _MEASUREMENT = re.compile(r"(.*[_ .])?(age|rin|pmi|bmi|purity|weight|height|dose|time|survival|batch)([_ .(].*)?", re.I)
 _MONTH = "(jan|feb|mar|mrz|mär|apr|may|jun|jul|aug|sept?|oct|okt|nov|dec|dez)"
@@ -73,6 +78,8 @@ def _among(names: Sequence[str], wanted: Sequence[str]) -> np.ndarray:
 
 
 def check_gene_names(grid: Grid, names: Sequence[str]) -> None:
+    if not any(names):
+        raise ValueError(f"In {grid.path.name}, the genes have no names. Put them in the first column.")
     if len(dates := np.flatnonzero(_like(_DATE, names))):
         raise ValueError(
             f"In {grid.path.name}, the gene names {listed(names[at] for at in dates.tolist())} (gene {dates[0] + 1:,} "
@@ -88,8 +95,18 @@ class Survey:
         used = self.kinds != BLANK
         self.rows = np.flatnonzero(used.any(1))
         self.columns = np.flatnonzero(used.any(0) | np.array([bool(name) for name in grid.header]))
-        self.first = int(self.columns[0])
+        self.first = self._naming_column()
         self.row_names = grid.text(self.rows, [self.first])[:, 0]
+
+    def _naming_column(self) -> int:
+        """The first, unless that is no list of names and a later one's header says that it is."""
+        header, first = self.grid.header, int(self.columns[0])
+        titled = np.flatnonzero(_like(_GENE_ID, header) | _like(_SAMPLE_ID, header)).tolist()
+        for at in [first] if first in titled or not header[first] else [first, *titled]:
+            is_text = (self.kinds[self.rows, at] == TEXT).mean() > 0.5
+            if is_text and len(set(self.grid.text(self.rows, [at])[:, 0])) > 0.8 * len(self.rows):
+                return at
+        return first
 
     def genes_in_rows(self, roles: Roles) -> bool:
         """A guess, for when no sample sheet settles it."""
@@ -134,10 +151,12 @@ class Survey:
         """Columns with decimals are genes. So are whole numbers, in a table of counts."""
         header, name = self.grid.header, self.grid.path.name
         given = chosen(header, roles.metadata, "column") | _among(header, roles.design)
+        rows = self.rows[~_like(_TOTAL, list(self.row_names))]
         if roles.genes:
             genes = chosen(header, roles.genes, "column") & ~given & np.isin(np.arange(len(header)), self.columns)
         else:
-            numeric, decimals, empty = self._counts(self.rows)
+            numeric, decimals, empty = self._counts(rows)
+            given |= _like(_TOTAL, header)
             numeric &= ~given
             id_like = not header[self.first] or _SAMPLE_ID.fullmatch(header[self.first]) or not decimals[self.first]
             numeric[self.first] &= not id_like
@@ -162,7 +181,7 @@ class Survey:
         names = not (genes[self.first] or _among(header, roles.design)[self.first])
         return self._layout(
             False,
-            self.rows,
+            rows,
             genes,
             self.first if names and (unique or _SAMPLE_ID.fullmatch(header[self.first])) else None,
         )

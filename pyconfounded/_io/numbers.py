@@ -24,7 +24,7 @@ def _mask(flags: pa.Array) -> np.ndarray:
 
 
 def _carefully(cells: pa.Array, decimal: str | None) -> tuple[np.ndarray, np.ndarray]:
-    cells = pac.utf8_trim_whitespace(cells)
+    cells = pac.replace_substring(pac.utf8_trim_whitespace(cells), "\N{MINUS SIGN}", "-")
     if decimal:
         other = "." if decimal == "," else ","
         grouped = pac.match_substring_regex(cells, _grouped(other, rf"(\{decimal}\d*)?"))
@@ -102,8 +102,8 @@ def decimal_mark(grid: Grid, kinds: np.ndarray, rows: np.ndarray, columns: np.nd
         return asked or ("," if grid.dialect and grid.dialect.delimiter == ";" else ".")
     ((mark, kind),) = used.items()
     delimiter = grid.dialect.delimiter if grid.dialect else ","
-    counts_like = delimiter == "," or (kinds == PLAIN).mean() > 0.05
-    if counts_like and (mark == "," or delimiter == ";"):
+    # Where commas part the fields, points mark decimals. Elsewhere, many plain numbers are a sign of counts.
+    if mark == "," if delimiter == "," else (kinds == PLAIN).mean() > 0.05:
         marked = grid.cells.take(grid.positions(rows, columns)[kinds == kind])
         if pac.all(pac.match_substring_regex(pac.utf8_trim_whitespace(marked), _grouped(mark))).as_py():
             raise ValueError(

@@ -45,6 +45,8 @@ def _lay_out(survey: Survey, roles: Roles, sheet: Sheet | None) -> Layout:
         )
     else:
         by_row = across > down if across or down else survey.genes_in_rows(roles)
+    if by_row and sheet and sheet.share_known([name := survey.grid.header[survey.first]]):
+        raise ValueError(f"{survey.grid.path.name} begins with the sample {name!r}. Put the gene names before it.")
     return survey.with_genes_in_rows(roles) if by_row else survey.tidy(roles)
 
 

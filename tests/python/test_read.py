@@ -35,6 +35,9 @@ SAVED_AS = {
     "spaces": lambda text: text.replace(",", " , "),
     "empty columns": lambda text: text.replace("\n", ",,\n"),
     "quotes": lambda text: "".join('"' + line.replace(",", '","') + '"\n' for line in text.splitlines()),
+    "total": lambda text: text + "Total,,,13.375,10.75,3.501\n",
+    "minus sign": lambda text: text.replace("-3.0", "\N{MINUS SIGN}3.0"),
+    "ids last": lambda text: "".join("{2},{0}\n".format(*line.partition(",")) for line in text.splitlines()),
     "r": lambda text: text.removeprefix("Sample,"),
 }
 
@@ -93,6 +96,8 @@ def test_ids_settle_the_orientation_and_the_order(read, turned):
         (COUNTS.replace("\t24", "\t1,024"), None, "decimals or thousands"),
         (COUNTS.replace("\t", ";").replace(";24", ";1.024"), None, "decimals or thousands"),
         ("g1,1.5,2.5\ng2,1.5,2.5\ng3,1.5,2.5\ng4,1.5,2.5\n", None, "Add a header"),
+        (COUNTS.replace("\t24", "\t1.024"), None, "decimals or thousands"),
+        ("a,b,c\n1,2,3\n4,5,6\n", "id,run\na,1\nb,2\nc,1\n", "gene names before it"),
         ("", None, "no table"),
         ("a,b\n", None, "no rows"),
         (COUNTS, "id,run\na,1\nb,2\n", "no row for 'c'"),

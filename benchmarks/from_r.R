@@ -1,0 +1,15 @@
+# Time confounded() on kang_8donors beside the same call inside Python. Install the R package, and run from the root.
+library(confounded)
+invisible(simulateBatches(10, 10)) # starts Python
+python <- reticulate::py_run_string("
+import sys; sys.path.append('benchmarks')
+import pyconfounded as pc
+from common import planted_donors, seconds
+adata = planted_donors()
+values, batch = adata.X.T.astype(float), list(adata.obs['batch'])
+def own(): return seconds(lambda: pc.pp.confounded(adata))
+")
+values <- python$values
+batch <- python$batch
+runs <- replicate(5, c(system.time(confounded(values, batch, seed = 0))[["elapsed"]], python$own()))
+cat(sprintf("R over Python: %.2f (median of five)\n", median(runs[1, ]) / median(runs[2, ])))
