@@ -18,7 +18,7 @@ from sklearn.model_selection import StratifiedKFold, cross_val_predict, cross_va
 from sklearn.pipeline import make_pipeline
 
 import pyconfounded as pc
-from pyconfounded import _matrix, _model, _store
+from pyconfounded import _matrix, _model
 
 FIXTURES = Path(__file__).with_name("fixtures")
 
@@ -144,11 +144,11 @@ def test_a_failed_save_leaves_the_old_file(saved, monkeypatch):
     model, path = saved
     before = path.read_bytes()
 
-    def fail(_tensors, scratch, _metadata):
-        scratch.write_bytes(b"half")
+    def fail(scratch, _data):
+        scratch.write_text("half")
         raise OSError("disk full")
 
-    monkeypatch.setattr(_store, "save_file", fail)
+    monkeypatch.setattr(Path, "write_bytes", fail)
     with pytest.raises(OSError, match="disk full"):
         model.save(path)
     assert path.read_bytes() == before
