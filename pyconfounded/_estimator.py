@@ -1,6 +1,8 @@
 """The scikit-learn estimator."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from typing import Any, Self
 
 import numpy as np
@@ -229,12 +231,16 @@ class Confounded(TransformerMixin, BaseEstimator):
         return as_matrix(ordered[:, order.argsort()]), state
 
     def _stream(self, matrix: Matrix, order: np.ndarray | None, design: Design) -> Iterator[tuple[Matrix, np.ndarray]]:
-        """`_transform`, a bounded block of rows at a time."""
+        """`_transform`, a bounded block of rows at a time. The next is corrected while the caller writes one."""
         self._model.check(design)
-        with progress("Correcting") as done:
+        with progress("Correcting") as done, ThreadPoolExecutor(1) as thread:
+            running = []
             for part in stream_blocks(matrix):
-                yield self._transform(matrix[part], order, design[part])
+                running.append(thread.submit(copy_context().run, self._transform, matrix[part], order, design[part]))
+                if len(running) > 1:
+                    yield running.pop(0).result()
                 done((part.stop - part.start) / matrix.shape[0])
+            yield running.pop().result()
 
     def _embed(self, matrix: Matrix, design: Design) -> np.ndarray:
         states = []

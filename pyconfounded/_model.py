@@ -1,6 +1,6 @@
 """A fitted correction of whole matrices: scale, design and chains put together, a block of rows at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -193,7 +193,8 @@ class Model:
     def _correct(self, chain: Chain, values: Tensor, codes: Tensor, rows: Rows) -> tuple[Tensor, Tensor, Tensor]:
         """The corrected values, a mask of the rows that must come back as they are instead, and the state."""
         corrected, state = chain(self.scale.to_log(values), codes, rows)
-        still = chain.is_reference(codes) | (values.abs().nansum(1) == 0) | (not chain.corrects)
+        empty = torch.cat([part.abs().nansum(1) == 0 for part in cached(values)])
+        still = chain.is_reference(codes) | empty | (not chain.corrects)
         return self.scale.restore(corrected, values, self.seed, keep_detected=True), still, state
 
     def _plan(self, design: Design) -> tuple[Tensor, Tensor, list[Tensor]]:
@@ -207,18 +208,22 @@ class Model:
         """Refuse a design that the model can't correct."""
         self._plan(design)
 
-    def _blocks(self, matrix: Matrix, design: Design) -> Iterator[tuple[np.ndarray, Chain, Tensor, Tensor, Rows]]:
-        """Rows of one chain at a time, sorted by batch, so that shuffled data fills its tiles as sorted data does."""
+    def _each_block(
+        self, work: Callable[[np.ndarray, Chain, Tensor, Tensor, Rows], None], matrix: Matrix, design: Design, what: str
+    ) -> None:
+        """A block has one chain, and is sorted by batch, so that shuffled data fills its tiles as sorted data does."""
         route, codes, covariates = self._plan(design)
         order, device = np.lexsort(torch.cat([codes.flip(1), route[:, None]], 1).cpu().numpy().T), route.device
         size = _transfer.block_rows(matrix.shape[1], device)
         groups = np.split(order, route.bincount().cumsum(0)[:-1].tolist())
-        parts = [
-            (at, rows[start : start + size]) for at, rows in enumerate(groups) for start in range(0, len(rows), size)
-        ]
-        for (at, part), values in zip(parts, _transfer.uploaded(matrix, [p for _, p in parts], device), strict=True):
-            own = self._tensor(part)
-            yield part, self.chains[at], values, codes[own], self._rows(values, *(c[own] for c in covariates))
+        parts = [rows[start : start + size] for rows in groups for start in range(0, len(rows), size)]
+
+        def block(part: np.ndarray, values: Tensor) -> None:
+            own, chain = self._tensor(part), self.chains[int(route[part[0]])]
+            work(part, chain, values, codes[own], self._rows(values, *(column[own] for column in covariates)))
+
+        with progress(what) as done:
+            _transfer.each_block(block, matrix, parts, device, done)
 
     @property
     def rank(self) -> int:
@@ -232,21 +237,24 @@ class Model:
     def embed(self, matrix: Matrix, design: Design) -> np.ndarray:
         """The state of rows from the fitted batches."""
         states = np.zeros((matrix.shape[0], self.rank), np.float32)
-        with progress("Embedding") as done:
-            for part, chain, values, codes, rows in self._blocks(matrix, design):
-                states[part] = chain(self.scale.to_log(values), codes, rows, genes=False)[1].cpu().numpy()
-                done(len(part) / len(states))
+
+        def embed(part: np.ndarray, chain: Chain, values: Tensor, codes: Tensor, rows: Rows) -> None:
+            states[part] = chain(self.scale.to_log(values), codes, rows, genes=False)[1].cpu().numpy()
+
+        self._each_block(embed, matrix, design, "Embedding")
         return states
 
     def transform(self, matrix: Matrix, design: Design) -> tuple[Matrix, np.ndarray]:
         """The corrected matrix, of the input's kind, and the state, which is NaN for adapted batches."""
         result = _transfer.Result(matrix, self.scale.dtype(matrix), self.constant)
         states = np.full((matrix.shape[0], self.rank), np.nan, np.float32)
-        with progress("Correcting") as done, result:
-            for part, chain, values, codes, rows in self._blocks(matrix, design):
-                fixed, still, state = self._correct(chain, values, codes, rows)
-                result.add(part, fixed, still)
-                if chain is self.chains[0]:
-                    states[part] = state.cpu().numpy()
-                done(len(part) / len(states))
+
+        def correct(part: np.ndarray, chain: Chain, values: Tensor, codes: Tensor, rows: Rows) -> None:
+            fixed, still, state = self._correct(chain, values, codes, rows)
+            result.add(part, fixed, still)
+            if chain is self.chains[0]:
+                states[part] = state.cpu().numpy()
+
+        with result:
+            self._each_block(correct, matrix, design, "Correcting")
         return result.whole(), states

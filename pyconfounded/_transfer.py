@@ -1,7 +1,8 @@
-"""Move blocks of rows to the device as dense tensors, and gather their corrections.
+"""Move blocks of rows to the device as dense tensors, work on them, and gather their corrections.
 
-On a GPU, sparse rows cross as they are stored, and each direction has a thread and a stream of its own, so that
-transfers overlap with the correction of another block.
+On a CPU, each core takes blocks of its own, which scales better than sharing each small operation. On a GPU, sparse
+rows cross as they are stored, and each direction has a thread and a stream of its own, so that transfers overlap with
+the correction of another block.
 """
 
 from collections.abc import Callable, Iterator
@@ -13,16 +14,20 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from ._matrix import BLOCK_VALUES, Matrix, dense_rows, stack
+from ._matrix import Matrix, dense_rows, stack
+from ._residual.genes import TILE
+from ._residual.linalg import true_entries
 
+CPU_BLOCK_VALUES = 2**23
 GPU_BLOCK_VALUES = 2**27
 GPU_BYTES_PER_VALUE = 96  # three blocks are under way at once, with their intermediates
-MIN_ROWS = 1024  # several tiles, so that few rows are padding
+MIN_TILES = 4  # so that few rows are padding
+MAX_THREADS = 8  # each holds a block, and more would queue for Python's lock
 
 
 def block_rows(genes: int, device: torch.device) -> int:
     if device.type != "cuda":
-        return max(BLOCK_VALUES // genes, MIN_ROWS)
+        return max(CPU_BLOCK_VALUES // genes // TILE, MIN_TILES) * TILE
     return max(min(torch.cuda.mem_get_info(device)[0] // GPU_BYTES_PER_VALUE, GPU_BLOCK_VALUES) // genes, 1)
 
 
@@ -47,10 +52,7 @@ def _upload(matrix: Matrix, rows: np.ndarray, device: torch.device) -> Tensor:
     return values.new_zeros(len(rows) * block.shape[1]).index_copy_(0, places, values).view(block.shape)
 
 
-def uploaded(matrix: Matrix, parts: list[np.ndarray], device: torch.device) -> Iterator[Tensor]:
-    if device.type != "cuda":
-        yield from (_upload(matrix, rows, device) for rows in parts)
-        return
+def _prefetched(matrix: Matrix, parts: list[np.ndarray], device: torch.device) -> Iterator[Tensor]:
     stream = torch.cuda.Stream(device)
     with ThreadPoolExecutor(1) as thread:
         coming = thread.submit(_on_stream, stream, _upload, matrix, parts[0], device)
@@ -62,11 +64,41 @@ def uploaded(matrix: Matrix, parts: list[np.ndarray], device: torch.device) -> I
             yield values
 
 
+def _use_threads(count: int) -> None:
+    torch.get_num_threads()  # a thread's first call sets torch's default, which would undo the next line
+    torch.set_num_threads(count)
+
+
+def each_block(
+    work: Callable[[np.ndarray, Tensor], object],
+    matrix: Matrix,
+    parts: list[np.ndarray],
+    device: torch.device,
+    done: Callable[[float], object],
+) -> None:
+    """Call `work` with the positions and the values of each part, in any order and from any thread."""
+    if device.type == "cuda":
+        for rows, values in zip(parts, _prefetched(matrix, parts, device), strict=True):
+            work(rows, values)
+            done(len(rows) / matrix.shape[0])
+        return
+    cores = torch.get_num_threads()
+    pool = ThreadPoolExecutor(min(cores, MAX_THREADS), initializer=_use_threads, initargs=(-(-cores // MAX_THREADS),))
+    try:
+        for rows, _ in zip(parts, pool.map(lambda rows: work(rows, _upload(matrix, rows, device)), parts), strict=True):
+            done(len(rows) / matrix.shape[0])
+    finally:
+        pool.shutdown(cancel_futures=True)
+        if cores > 1:
+            torch.set_num_threads(cores)  # the last number set is the default of later threads
+
+
 def _to_csr(block: Tensor, dtype: np.dtype) -> sp.csr_array:
     """Several times as fast as scipy's own conversion of a dense array."""
-    row, gene = block.nonzero().T
-    starts = torch.searchsorted(row.contiguous(), torch.arange(len(block) + 1, device=block.device))
-    data, indices, indptr = (part.cpu().numpy() for part in (block[row, gene], gene.int(), starts.int()))
+    index, gene = true_entries(block.bool())
+    starts = torch.searchsorted(index, torch.arange(len(block) + 1, device=block.device) * block.shape[1])
+    values = block.reshape(-1).index_select(0, index)
+    data, indices, indptr = (part.cpu().numpy() for part in (values, gene, starts.int()))
     return sp.csr_array((data.astype(dtype, copy=False), indices, indptr), shape=tuple(block.shape))
 
 
@@ -76,7 +108,7 @@ class Result:
     def __init__(self, matrix: Matrix, dtype: np.dtype, constant: Tensor) -> None:
         self.matrix, self.dtype, self.constant = matrix, dtype, constant
         self.dense = None if sp.issparse(matrix) else np.empty(matrix.shape, dtype)
-        self.parts, self.pieces = list[np.ndarray](), list[sp.csr_array]()
+        self.pieces = list[tuple[np.ndarray, sp.csr_array]]()
         self.thread, self.pending = ThreadPoolExecutor(1), list[Future[None]]()
         self.stream = torch.cuda.Stream(constant.device) if constant.is_cuda else None
 
@@ -112,13 +144,13 @@ class Result:
             kept = sp.csr_array(self.matrix[rows], dtype=self.dtype)
             kept.data[~(same.repeat(np.diff(kept.indptr)) | constant[kept.indices])] = 0
             piece = piece + kept
-        self.parts.append(rows)
-        self.pieces.append(piece)
+        self.pieces.append((rows, piece))
 
     def whole(self) -> Matrix:
         self._wait()
+        self.pieces.sort(key=lambda pair: pair[0][0])
         if self.dense is not None:
             return self.dense
-        order, result = np.concatenate(self.parts), stack(self.pieces)
+        order, result = np.concatenate([rows for rows, _ in self.pieces]), stack([piece for _, piece in self.pieces])
         self.pieces.clear()
         return type(self.matrix)(result if (np.diff(order) > 0).all() else result[order.argsort()])

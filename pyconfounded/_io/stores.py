@@ -1,6 +1,7 @@
 """AnnData on disk, as h5ad or Zarr, with its matrices read and written a block of rows at a time."""
 
 import warnings
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from pathlib import Path
@@ -70,6 +71,20 @@ def _element(matrix: Any) -> Any:
     return getattr(matrix, "group", matrix)
 
 
+def _extend_packed(dataset: h5py.Dataset, values: np.ndarray) -> None:
+    """On shuffled bytes, zlib's run-length strategy packs as tightly in half the time. HDF5 can't be asked for it."""
+    start, end, values = len(dataset), len(dataset) + len(values), values.astype(dataset.dtype, copy=False)
+    dataset.resize((end,))
+    for chunk in range(start - start % CHUNK_VALUES, end, CHUNK_VALUES):
+        first = max(chunk, start)
+        piece = values[first - start : chunk + CHUNK_VALUES - start]
+        if len(piece) < CHUNK_VALUES:
+            dataset[first : first + len(piece)] = piece
+        else:
+            packer, shuffled = zlib.compressobj(strategy=zlib.Z_RLE), piece[:, None].view(np.uint8).T.tobytes()
+            dataset.id.write_direct_chunk((chunk,), packer.compress(shuffled) + packer.flush())
+
+
 class Writer:
     """Writes the parts of an AnnData, with h5ad compressed if the matrix `like` is."""
 
@@ -92,17 +107,24 @@ class Writer:
             matrix = Lazy(value, checked=False)
             self.put_blocks(key, matrix.shape, (matrix[part] for part in stream_blocks(matrix)))
 
+    def _append(self, stored: Any, block: sp.csr_matrix) -> None:
+        if not self.options:
+            sparse_dataset(stored).append(block)
+            return
+        ends = block.indptr[1:].astype(np.int64) + len(stored["data"])
+        for part, values in (("data", block.data), ("indices", block.indices), ("indptr", ends)):
+            _extend_packed(stored[part], values)
+        stored.attrs["shape"] = (len(stored["indptr"]) - 1, block.shape[1])
+
     def put_blocks(self, key: str, shape: tuple[int, int], blocks: Iterable[Matrix]) -> None:
         parent, _, name = key.rpartition("/")
         group, done = self.root[parent] if parent else self.root, 0
         for block in blocks:
             if sp.issparse(block):
-                block = sp.csr_matrix(block)
-                if done:
-                    sparse_dataset(group[name]).append(block)
-                else:
+                if not done:
                     options = {"chunks": (CHUNK_VALUES,), "indptr_dtype": "int64", **self.options}
-                    write_elem(group, name, block, dataset_kwargs=options)
+                    write_elem(group, name, sp.csr_matrix(block[:0]), dataset_kwargs=options)
+                self._append(group[name], sp.csr_matrix(block))
             else:
                 if not done:
                     options = {"chunks": (min(max(CHUNK_VALUES // shape[1], 1), shape[0]), shape[1]), **self.options}

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from . import draws, shape
 from .decoder import Detection, Inputs, Level, Problem
-from .linalg import cached, normal_cdf, normal_quantile
+from .linalg import cached, normal_cdf, normal_quantile, true_entries
 from .scores import Curve, normal_scores
 
 TILE = 256  # rows at a time on a CPU, so that the work stays in its cache
@@ -51,7 +51,7 @@ class GeneBlock:
         to_scores, traits = normal_scores(values, mask), _traits(values, mask)
         scores = torch.zeros_like(values)
         for part, chosen, result in zip(*map(cached, (values, mask, scores)), strict=True):
-            index, gene = cls._entries(chosen > 0)
+            index, gene = true_entries(chosen > 0)
             result.view(-1)[index] = to_scores(part.view(-1)[index], gene)
         self = cls(
             to_scores,
@@ -89,23 +89,17 @@ class GeneBlock:
             new, gene, measured = (torch.cat(column) for column in zip(*shaped, strict=True))
             self.fade = shape.fit_fade(new, gene, measured, values.shape[1])
 
-    @staticmethod
-    def _entries(chosen: Tensor) -> tuple[Tensor, Tensor]:
-        """The flat positions and the genes of the true entries."""
-        row, gene = chosen.nonzero().T
-        return row * chosen.shape[1] + gene, gene.int()
-
     def _counterfactual(
         self, values: Tensor, inputs: Inputs, keys: Tensor, batch: int, fitted: bool
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The flat positions, genes and scores of the entries that are not zero under the target."""
-        present = values != 0 if self.zeros_special else torch.ones_like(values, dtype=torch.bool)
+        present = values.bool() if self.zeros_special else torch.ones_like(values, dtype=torch.bool)
         if self.detection is not None:
             own_chance, goal_chance = self.detection.predict(inputs, batch, fitted, self.reference)
             # A zero spans a range of upper-tail quantiles, so draw one.
             drawn = draws.uniform(keys, self.keys).mul_(1 - own_chance).add_(own_chance)
             present |= drawn < goal_chance
-        index, gene = self._entries(present)
+        index, gene = true_entries(present)
 
         def at(dense: Tensor) -> Tensor:
             return dense.reshape(-1).index_select(0, index)
@@ -118,7 +112,7 @@ class GeneBlock:
             bounded, measured = residual.clamp(-3, 4), value != 0
             tail = torch.where(measured, at(own_chance) * normal_cdf(-bounded), at(drawn)) / at(goal_chance)
             residual = (residual - bounded) * measured - normal_quantile(tail.clamp_max(0.999))
-            stays = (tail < 1).nonzero()[:, 0]
+            stays, _ = true_entries(tail[None] < 1)
             index, gene, residual = (column.index_select(0, stays) for column in (index, gene, residual))
         spread = self.level.goal_spread[int(fitted), batch].index_select(0, gene)
         return index, gene, at(goal_mean).addcmul_(residual, spread)

@@ -1,6 +1,6 @@
 """A first alignment of the state: soft clusters, a shift per batch, and shrunk offsets per batch and cluster."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -51,7 +51,8 @@ class Mixture:
         return self._logits(state @ self.centres.T, self.centres.square().sum(1), rows).softmax(1)
 
     def _own_logits(self, points: Tensor, rows: Rows) -> Tensor:
-        centres = self.centres + self.shift[:, None] + self.offsets
+        codes, local = rows.batch.unique_consecutive(return_inverse=True)  # a tile has one batch of maybe hundreds
+        centres, rows = self.centres + self.shift[codes, None] + self.offsets[codes], replace(rows, batch=local)
         return self._logits(rows.times(points, centres.mT), centres.square().sum(2)[rows.batch], rows)
 
     def move(self, points: Tensor, rows: Rows) -> Tensor:

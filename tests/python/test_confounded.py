@@ -156,6 +156,14 @@ def test_a_gpu_model_corrects_and_loads_on_a_cpu(tmp_path):
     np.testing.assert_allclose(model.transform(adata.X, batch=adata.obs["batch"]), fixed, atol=1e-2)
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+def test_sparse_blocks_on_a_gpu_match_the_cpu(cells, tmp_path, monkeypatch):
+    expected = corrected(cells, device="cpu", save_model=tmp_path / "model")
+    monkeypatch.setattr("pyconfounded._transfer.GPU_BLOCK_VALUES", 50 * cells.n_vars)
+    fixed = pc.Confounded.load(tmp_path / "model", device="cuda").transform(cells.X, batch=cells.obs["batch"])
+    assert np.isclose(fixed.toarray(), expected, atol=1e-2).mean() > 0.999  # rounding can tip a value to zero
+
+
 def test_real_chemistries_are_hidden(real):
     adata = real("pbmc_3chem")
     pc.pp.confounded(adata)

@@ -24,7 +24,7 @@ def test_array_code_knows_no_wrapper(path):
     assert path.stem in WRAPPERS or not WRAPPERS & set(imported(path))
 
 
-def test_the_method_knows_only_torch():
+def test_the_method_knows_only_arrays():
     files = list((ROOT / "_residual").glob("*.py"))
     used = {name for path in files for name in imported(path)} - {path.stem for path in files}
-    assert used == {"collections", "dataclasses", "torch"}
+    assert used == {"collections", "dataclasses", "numpy", "torch"}

@@ -5,20 +5,24 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import pairwise
 
 import anndata as ad
 import dask.array as da
 import numpy as np
 import pytest
 import scipy.sparse as sp
+import torch
 from distributed import Client, LocalCluster
 from helpers import dense
 
 import pyconfounded as pc
-from pyconfounded import _dask, _matrix, _model
+from pyconfounded import _dask, _matrix, _model, _transfer
 from pyconfounded._annotated import design_of
 from pyconfounded._cli import main
+from pyconfounded._io import stores
 from pyconfounded._io.stores import open_matrix
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*[Zz]arr")
@@ -27,6 +31,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*[Zz]arr")
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
     monkeypatch.setattr(_matrix, "STREAM_VALUES", 4000)
+    monkeypatch.setattr(stores, "CHUNK_VALUES", 1024)
     monkeypatch.setattr(_model, "FIT_ROWS", 160)
 
 
@@ -62,6 +67,28 @@ def test_file_to_file(atlas, source, target, tmp_path):
     assert result.obs.equals(atlas.obs)
     assert (result.uns["note"], result.obsm["old"].shape) == ("kept", (240, 2))
     assert list(result.uns["confounded"]["diagnostics"]["batches"]["fitted_samples"]) == [80, 80]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_packed_blocks_of_any_size_read_back_exactly(seed, tmp_path):
+    rng = np.random.default_rng(seed)
+    values = sp.random(1500, 40, 0.2, "csr", random_state=seed, dtype=[np.float32, np.float64][seed % 2])
+    source = ad.read_h5ad(stored(ad.AnnData(values), tmp_path / "in.h5ad"), "r")
+    ends = [0, *np.sort(rng.integers(1500, size=seed**2)), 1500]
+    blocks = ((values[start:end], np.zeros((end - start, 1))) for start, end in pairwise(ends))
+    stores.write_result(tmp_path / "out.h5ad", source, None, "copy", {}, blocks)
+    assert (ad.read_h5ad(tmp_path / "out.h5ad").layers["copy"] != values).nnz == 0
+
+
+def test_threads_change_nothing_and_torch_keeps_its_number(atlas, monkeypatch, request):
+    model = pc.Confounded().fit(atlas.X, batch=atlas.obs["batch"])
+    expected = model.transform(atlas.X, batch=atlas.obs["batch"])
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(3)
+    monkeypatch.setattr(_transfer, "block_rows", lambda *_: 17)
+    np.testing.assert_allclose(dense(model.transform(atlas.X, batch=atlas.obs["batch"])), dense(expected), atol=5e-4)
+    with ThreadPoolExecutor(1) as later:
+        assert (torch.get_num_threads(), later.submit(torch.get_num_threads).result()) == (3, 3)
 
 
 def test_anndatas_own_backed_mode(atlas, tmp_path):
