@@ -55,7 +55,7 @@ def diagnose(model: Model | PaperModel, fit: Fit, matrix: Matrix, design: Design
         before, after = model.uncorrected_state(logs).cpu().numpy(), model.embed(part, design[some])
         filled = emptied = 0.0
     else:
-        raw, fixed = (dense_rows(values, slice(None)) for values in (part, model.transform(part, design[some])[0]))
+        raw, fixed = (dense_rows(values, slice(None)) for values in (part, model.transform(part, design[some])[0]()))
         before, after = (model.scale.to_log(torch.as_tensor(values)).numpy() for values in (raw, fixed))
         filled = ((raw == 0) & (fixed != 0)).sum() / max((raw == 0).sum(), 1)
         emptied = ((raw != 0) & (fixed == 0)).sum() / max((raw != 0).sum(), 1)

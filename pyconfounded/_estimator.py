@@ -1,6 +1,6 @@
 """The scikit-learn estimator."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from typing import Any, Self
@@ -224,11 +224,15 @@ class Confounded(TransformerMixin, BaseEstimator):
         if isinstance(matrix, Lazy):
             fixed, states = zip(*self._stream(matrix, order, design), strict=True)
             return stack(list(fixed)), np.vstack(states)
+        return self._in_pieces(matrix, order, design)()
+
+    def _in_pieces(
+        self, matrix: Matrix, order: np.ndarray | None, design: Design
+    ) -> Callable[[], tuple[Matrix, np.ndarray]]:
+        """Correct on all cores, and return the rest of `_transform`, which keeps only one busy."""
         _scale.choose(matrix, self.scale_)
-        if order is None:
-            return self._model.transform(matrix, design)
-        ordered, state = self._model.transform(as_matrix(matrix[:, order]), design)
-        return as_matrix(ordered[:, order.argsort()]), state
+        join, state = self._model.transform(matrix if order is None else as_matrix(matrix[:, order]), design)
+        return lambda: (join() if order is None else as_matrix(join()[:, order.argsort()]), state)
 
     def _stream(self, matrix: Matrix, order: np.ndarray | None, design: Design) -> Iterator[tuple[Matrix, np.ndarray]]:
         """`_transform`, a bounded block of rows at a time. The next is corrected while the caller writes one."""
@@ -236,11 +240,11 @@ class Confounded(TransformerMixin, BaseEstimator):
         with progress("Correcting") as done, ThreadPoolExecutor(1) as thread:
             running = []
             for part in stream_blocks(matrix):
-                running.append(thread.submit(copy_context().run, self._transform, matrix[part], order, design[part]))
+                running.append(thread.submit(copy_context().run, self._in_pieces, matrix[part], order, design[part]))
                 if len(running) > 1:
-                    yield running.pop(0).result()
+                    yield running.pop(0).result()()
                 done((part.stop - part.start) / matrix.shape[0])
-            yield running.pop().result()
+            yield running.pop().result()()
 
     def _embed(self, matrix: Matrix, design: Design) -> np.ndarray:
         states = []

@@ -244,8 +244,8 @@ class Model:
         self._each_block(embed, matrix, design, "Embedding")
         return states
 
-    def transform(self, matrix: Matrix, design: Design) -> tuple[Matrix, np.ndarray]:
-        """The corrected matrix, of the input's kind, and the state, which is NaN for adapted batches."""
+    def transform(self, matrix: Matrix, design: Design) -> tuple[Callable[[], Matrix], np.ndarray]:
+        """What joins the corrected blocks into a matrix of the input's kind, and the state, NaN for adapted batches."""
         result = _transfer.Result(matrix, self.scale.dtype(matrix), self.constant)
         states = np.full((matrix.shape[0], self.rank), np.nan, np.float32)
 
@@ -257,4 +257,4 @@ class Model:
 
         with result:
             self._each_block(correct, matrix, design, "Correcting")
-        return result.whole(), states
+        return result.whole, states

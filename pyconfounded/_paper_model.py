@@ -1,6 +1,6 @@
 """A fitted published network for whole matrices, with the methods of `_model.Model`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -99,7 +99,7 @@ class PaperModel:
     def embed(self, matrix: Matrix, design: Design) -> np.ndarray:
         return torch.cat([code for *_, code in self._blocks(matrix)]).cpu().numpy()
 
-    def transform(self, matrix: Matrix, design: Design) -> tuple[Matrix, np.ndarray]:
+    def transform(self, matrix: Matrix, design: Design) -> tuple[Callable[[], Matrix], np.ndarray]:
         pieces, codes, dtype = [], [], self.scale.dtype(matrix)
         for part, values, logits, code in self._blocks(matrix):
             fixed = (logits if self.options.scaling == "sigmoid" else logits.sigmoid()) * self.unit + self.origin
@@ -108,4 +108,4 @@ class PaperModel:
             block = np.where(self.constant.cpu().numpy(), raw, fixed.cpu().numpy()).astype(dtype)
             pieces.append(type(matrix)(block) if sp.issparse(matrix) else block)
             codes.append(code.cpu().numpy())
-        return stack(pieces), np.vstack(codes)
+        return lambda: stack(pieces), np.vstack(codes)
