@@ -6,10 +6,11 @@ import sys; sys.path.append('benchmarks')
 import pyconfounded as pc
 from common import planted_donors, seconds
 adata = planted_donors()
-values, batch = adata.X.T.astype(float), list(adata.obs['batch'])
+slots, batch = dict(i=adata.X.indices, p=adata.X.indptr, x=adata.X.data), list(adata.obs['batch'])
 def own(): return seconds(lambda: pc.pp.confounded(adata))
 ")
-values <- python$values
+slots <- lapply(python$slots, as.vector)
+values <- Matrix::sparseMatrix(slots$i, p = slots$p, x = slots$x, index1 = FALSE)
 batch <- python$batch
 runs <- replicate(5, c(system.time(confounded(values, batch, seed = 0))[["elapsed"]], python$own()))
 cat(sprintf("R over Python: %.2f (median of five)\n", median(runs[1, ]) / median(runs[2, ])))

@@ -1,4 +1,4 @@
-"""Rerun the published tables: python benchmarks/paper.py [--iterations N] [--loss-weight W] [--scaling S] [SET ...]."""
+"""Rerun the published tables: python benchmarks/paper.py [SET ...]. Flags change the network's settings."""
 
 from argparse import ArgumentParser
 from pathlib import Path
@@ -42,10 +42,11 @@ parser.add_argument("sets", nargs="*", default=["bladder", "mnist", *SUBSETS])
 parser.add_argument("--iterations", type=int, default=pc.Paper().iterations)
 parser.add_argument("--loss-weight", type=float, default=pc.Paper().loss_weight)
 parser.add_argument("--scaling", default=pc.Paper().scaling)
+parser.add_argument("--disc-layers", type=int, default=pc.Paper().disc_layers)
 args = parser.parse_args()
 for name in args.sets:
     adata = load(name)
-    paper = pc.Paper(iterations=args.iterations, loss_weight=args.loss_weight, scaling=args.scaling)
+    paper = pc.Paper(**{setting: value for setting, value in vars(args).items() if setting != "sets"})
     methods = ["scale_batches", "combat", paper, "confounded"]
     show(pc.tl.compare(adata, "batch", "label", methods=methods)[COLUMNS].rename_axis(name), ".3g")
     if name == "mnist":

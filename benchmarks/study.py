@@ -1,6 +1,7 @@
 """Check the published claims on LASSO optimizers, and whether batch correction helps: python benchmarks/study.py DIR.
 
 Results are kept in DIR, so a stopped run resumes. It draws the four folds once; the published protocol does so twice.
+Further arguments name the parts to run: depmap, tp53 or tcga.
 """
 
 import sys
@@ -13,7 +14,7 @@ from common import SHARED, show, tcga, zscores
 
 import pyconfounded as pc
 
-FOLDER = Path(sys.argv[1])
+FOLDER, PARTS = Path(sys.argv[1]), sys.argv[2:] or ["depmap", "tp53", "tcga"]
 MAIN = ["liblinear", "sgd", "glmnet", "torch"]
 SCHEDULES = ["sgd_constant", "sgd_optimal", "sgd_invscaling", "sgd_adaptive"]
 
@@ -46,23 +47,28 @@ def correction(name: str, adata: AnnData, targets: list[str]) -> None:
     show(pd.Series(rows).unstack().rename_axis(name))
 
 
-files = {"expression": "CCLE_expression.hvg", "dependency": "CRISPR_gene_dependency.3genes", "models": "Model.24Q2"}
-genes = ["ARID1A", "ARID1B", "SMARCA2"]
-lines = pc.datasets.depmap(genes, **{key: SHARED / "data" / "depmap" / f"{name}.csv.gz" for key, name in files.items()})
-claims("depmap", lines, lines.uns["targets"], 3)
-correction("depmap", lines, lines.uns["targets"])
+if "depmap" in PARTS:
+    files = {"expression": "CCLE_expression.hvg", "dependency": "CRISPR_gene_dependency.3genes", "models": "Model.24Q2"}
+    genes = ["ARID1A", "ARID1B", "SMARCA2"]
+    lines = pc.datasets.depmap(
+        genes, **{key: SHARED / "data" / "depmap" / f"{name}.csv.gz" for key, name in files.items()}
+    )
+    claims("depmap", lines, lines.uns["targets"], 3)
+    correction("depmap", lines, lines.uns["targets"])
 
-tumours = tcga(
-    "TP53",
-    expression="expression_subsampled.tsv",
-    samples="sample_freeze.tsv",
-    mutations="pancan_mutation_freeze.3genes.tsv",
-    losses="copy_number_loss_status.3genes.tsv",
-    roles="vogelstein_cancergenes.tsv",
-)
-tumours.X = np.log1p(tumours.X.clip(0))
-correction("tp53", tumours, ["TP53"])
+if "tp53" in PARTS:
+    tumours = tcga(
+        "TP53",
+        expression="expression_subsampled.tsv",
+        samples="sample_freeze.tsv",
+        mutations="pancan_mutation_freeze.3genes.tsv",
+        losses="copy_number_loss_status.3genes.tsv",
+        roles="vogelstein_cancergenes.tsv",
+    )
+    tumours.X = np.log1p(tumours.X.clip(0))
+    correction("tp53", tumours, ["TP53"])
 
-tumours = zscores(None)
-others = sorted(set(tumours.uns["targets"]) - {"KRAS", "TP53"})
-claims("tcga", tumours, ["KRAS", *np.random.default_rng(0).permutation(others)[:20].tolist(), "TP53"], 6)
+if "tcga" in PARTS:
+    tumours = zscores(None)
+    others = sorted(set(tumours.uns["targets"]) - {"KRAS", "TP53"})
+    claims("tcga", tumours, ["KRAS", *np.random.default_rng(0).permutation(others)[:20].tolist(), "TP53"], 6)

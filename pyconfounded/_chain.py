@@ -60,10 +60,10 @@ class Chain:
         result = torch.empty_like(values) if genes and stage.blocks else values
         state = values.new_empty(len(values), stage.axes.shape[1])
         for tile, real in _tiles(2 * rows.batch + fitted, GPU_TILE if values.is_cuda else self.tile):
-            corrected, points = stage(values[tile], rows[tile], bool(fitted[tile[0]]), genes)
+            corrected, points = stage(values.index_select(0, tile), rows[tile], bool(fitted[tile[0]]), genes)
             state[tile[:real]] = points[:real]
             if result is not values:
-                result[tile[:real]] = corrected[:real]
+                result.index_copy_(0, tile[:real], corrected[:real])
         return result, state
 
     def __call__(self, values: Tensor, codes: Tensor, rows: Rows, *, genes: bool = True) -> tuple[Tensor, Tensor]:

@@ -193,7 +193,8 @@ class Model:
     def _correct(self, chain: Chain, values: Tensor, codes: Tensor, rows: Rows) -> tuple[Tensor, Tensor, Tensor]:
         """The corrected values, a mask of the rows that must come back as they are instead, and the state."""
         corrected, state = chain(self.scale.to_log(values), codes, rows)
-        empty = torch.cat([part.abs().nansum(1) == 0 for part in cached(values)])
+        empty = values.nansum(1) == 0  # a quick look, which signed values can pass too
+        empty[empty.clone()] = values[empty].abs().nansum(1) == 0
         still = chain.is_reference(codes) | empty | (not chain.corrects)
         return self.scale.restore(corrected, values, self.seed, keep_detected=True), still, state
 

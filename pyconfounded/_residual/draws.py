@@ -11,7 +11,7 @@ from .linalg import cached
 
 def _mix(bits: Tensor) -> Tensor:
     for factor in (0x7FEB352D, 0x446CA68B):
-        bits = (bits ^ ((bits >> 16) & 0xFFFF)).mul_(factor)
+        bits = (bits >> 16).bitwise_and_(0xFFFF).bitwise_xor_(bits).mul_(factor)
     return bits
 
 

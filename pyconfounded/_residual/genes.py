@@ -97,7 +97,7 @@ class GeneBlock:
         if self.detection is not None:
             own_chance, goal_chance = self.detection.predict(inputs, batch, fitted, self.reference)
             # A zero spans a range of upper-tail quantiles, so draw one.
-            drawn = draws.uniform(keys, self.keys).mul_(1 - own_chance).add_(own_chance)
+            drawn = draws.uniform(keys, self.keys).lerp_(own_chance.new_ones(()), own_chance)
             present |= drawn < goal_chance
         index, gene = true_entries(present)
 

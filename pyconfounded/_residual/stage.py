@@ -94,10 +94,12 @@ class Stage:
         state, member = self.encoder(points, rows)
         if not (genes and self.blocks) or batch == self.reference:
             return values, state
-        inputs, parts = self._inputs(points, state, member, rows), values.tensor_split(len(self.blocks), 1)
+        inputs, missing = self._inputs(points, state, member, rows), values.sum().isnan()
+        parts = (values.nan_to_num() if missing else values).tensor_split(len(self.blocks), 1)
         blocks = zip(self.blocks, parts, strict=True)
-        result = torch.cat([block(part.nan_to_num(), inputs, rows.keys, batch, fitted) for block, part in blocks], 1)
-        return (torch.where(values.isnan(), values, result) if values.sum().isnan() else result), state
+        pieces = [block(part.contiguous(), inputs, rows.keys, batch, fitted) for block, part in blocks]
+        result = torch.cat(pieces, 1) if len(pieces) > 1 else pieces[0]
+        return (torch.where(values.isnan(), values, result) if missing else result), state
 
     @classmethod
     def fit(
