@@ -39,10 +39,10 @@ def draw_digits(adata: AnnData) -> None:
 
 parser = ArgumentParser(description=__doc__)
 parser.add_argument("sets", nargs="*", default=["bladder", "mnist", *SUBSETS])
-parser.add_argument("--iterations", type=int, default=pc.Paper().iterations)
-parser.add_argument("--loss-weight", type=float, default=pc.Paper().loss_weight)
-parser.add_argument("--scaling", default=pc.Paper().scaling)
-parser.add_argument("--disc-layers", type=int, default=pc.Paper().disc_layers)
+for setting, default in vars(pc.Paper()).items():
+    parser.add_argument(
+        f"--{setting.replace('_', '-')}", type=int if default is None else type(default), default=default
+    )
 args = parser.parse_args()
 for name in args.sets:
     adata = load(name)
