@@ -31,6 +31,7 @@ plotCorrection <- function(x, batch = "batch", label = NULL, corrected = NULL, e
   ggplot2::ggplot(points, ggplot2::aes(.data$x, .data$y, colour = .data$batch)) +
     ggplot2::geom_point(shapes, alpha = 0.8) +
     ggplot2::facet_wrap("name", scales = "free") +
+    ggplot2::guides(colour = ggplot2::guide_legend(order = 1)) +
     ggplot2::labs(x = paste(axis, 1), y = paste(axis, 2)) +
     ggplot2::theme_bw()
 }
@@ -85,7 +86,7 @@ plotStudy <- function(results, type = c("aupr", "size", "gaps")) {
   means <- stats::aggregate(cbind(penalty, value) ~ target + optimizer + step + measure, long, mean)
   ggplot2::ggplot(means, ggplot2::aes(.data$penalty, .data$value, colour = .data$optimizer)) +
     ggplot2::geom_line() +
-    ggplot2::scale_x_log10() +
+    ggplot2::scale_x_log10(guide = ggplot2::guide_axis(angle = 45)) +
     ggplot2::facet_wrap(c("target", "measure"), ncol = length(titles), scales = scales) +
     ggplot2::labs(x = "Penalty", y = "Mean over the splits") +
     ggplot2::theme_bw()
