@@ -33,6 +33,20 @@ setupPython <- function(python = Sys.which("python3"), envname = "r-confounded")
   invisible(reticulate::virtualenv_python(envname))
 }
 
+# torch carries its own BLAS under the usual names. On Linux, R's would take its place, which is slow, or with a recent
+# OpenBLAS crashes R. Deep binding makes torch look in its own libraries first.
+.loadTorch <- function() {
+  os <- reticulate::import("os")
+  if (reticulate::py_has_attr(os, "RTLD_DEEPBIND")) {
+    reticulate::import("numpy")
+    sys <- reticulate::import("sys")
+    flags <- sys$getdlopenflags()
+    sys$setdlopenflags(bitwOr(flags, os$RTLD_DEEPBIND))
+    on.exit(sys$setdlopenflags(flags))
+  }
+  reticulate::import("torch")
+}
+
 .host <- function() {
   if (!is.null(.python$host)) {
     return(.python$host)
@@ -54,6 +68,7 @@ setupPython <- function(python = Sys.which("python3"), envname = "r-confounded")
       ". Run install.packages(\"reticulate\"), and restart R."
     )
   }
+  tryCatch(.loadTorch(), error = explain)
   bundled <- system.file("python", package = "confounded")
   host <- tryCatch(reticulate::import_from_path("pyconfounded._rhost", bundled), error = explain)
   # The source is the bridge's own constant, never a user's text.

@@ -3,7 +3,8 @@ test_that("R and Python give the same numbers, dense and sparse", {
     "a = pc.datasets.simulate(%s); pc.pp.confounded(a, random_state=3);",
     "result = a.to_df('confounded').to_numpy(float).T"
   )
-  expect_equal(unname(expected), inPython(sprintf(call, "60, 80, n_batches=3")), tolerance = 1e-7)
+  # To the last bit, which holds only if torch uses its own BLAS and not R's.
+  expect_identical(unname(expected), inPython(sprintf(call, "60, 80, n_batches=3")))
   expect_gt(mean(abs(expected - bulk$values)), 0.05)
   fixed <- quietly(cells$values, cells$samples$batch)
   expect_s4_class(fixed, "dgCMatrix")
