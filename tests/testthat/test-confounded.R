@@ -1,15 +1,21 @@
 test_that("R and Python give the same numbers, dense and sparse", {
-  call <- paste(
-    "a = pc.datasets.simulate(%s); pc.pp.confounded(a, random_state=3);",
-    "result = a.to_df('confounded').to_numpy(float).T"
-  )
-  # To the last bit, which holds only if torch uses its own BLAS and not R's.
-  expect_identical(unname(expected), inPython(sprintf(call, "60, 80, n_batches=3")))
+  # To the last bit, and in a process of its own, so this also fails if torch takes R's BLAS for its own.
+  fromPython <- function(arguments) {
+    path <- withr::local_tempfile()
+    code <- paste0(
+      "import sys, pyconfounded as pc; a = pc.datasets.simulate(", arguments, "); ",
+      "pc.pp.confounded(a, random_state=3); a.to_df('confounded').to_numpy(float).tofile(sys.argv[1])"
+    )
+    withr::local_envvar(LD_LIBRARY_PATH = NA, PYTHONPATH = system.file("python", package = "confounded"))
+    system2(reticulate::py_config()$python, shQuote(c("-c", code, path)), stderr = FALSE)
+    readBin(path, "double", file.size(path) / 8)
+  }
+  expect_identical(as.vector(expected), fromPython("60, 80, n_batches=3"))
   expect_gt(mean(abs(expected - bulk$values)), 0.05)
   fixed <- quietly(cells$values, cells$samples$batch)
   expect_s4_class(fixed, "dgCMatrix")
   expect_identical(dimnames(fixed), dimnames(cells$values))
-  expect_identical(unname(as.matrix(fixed)), inPython(sprintf(call, "120, 60, scale='counts'")))
+  expect_identical(as.vector(fixed), fromPython("120, 60, scale='counts'"))
 })
 
 test_that("versions and defaults are Python's", {
