@@ -1,8 +1,15 @@
 # Take expression and sample columns out of each supported class, and put results in.
 
 .seuratLayer <- function(x, layer, assay = NULL) {
+  assay <- x[[if (is.null(assay)) SeuratObject::DefaultAssay(x) else assay]]
+  # Seurat 5 keeps a layer in one piece per batch, after merge() or split().
+  if (methods::is(assay, "Assay5")) assay <- getExportedValue("SeuratObject", "JoinLayers")(assay, layers = layer)
   argument <- if (utils::packageVersion("SeuratObject") >= "4.9") "layer" else "slot"
-  do.call(SeuratObject::GetAssayData, c(list(x, assay = assay), stats::setNames(list(layer), argument)))
+  values <- suppressWarnings(do.call(SeuratObject::GetAssayData, stats::setNames(list(assay, layer), c("", argument))))
+  if (!length(values)) {
+    .abort("The layer '", layer, "' is empty. Run NormalizeData(), or name another as `assay.type`, such as \"counts\".")
+  }
+  values
 }
 
 .assayNames <- function(x) {
@@ -71,7 +78,10 @@
 
 .storeInSeurat <- function(x, name, values, embedding, record) {
   key <- gsub("[^[:alnum:]]", "", name)
-  if (!is.null(values)) x[[name]] <- SeuratObject::CreateAssayObject(data = values)
+  if (!is.null(values)) {
+    assay <- SeuratObject::CreateAssayObject(data = values)
+    suppressWarnings(x[[name]] <- assay) # Seurat 5 warns of an assay without counts
+  }
   colnames(embedding) <- paste0(key, "dim_", seq_len(ncol(embedding)))
   # An assay and a reduction can't share a name.
   x[[paste0(name, ".dims")]] <- SeuratObject::CreateDimReducObject(

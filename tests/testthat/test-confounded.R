@@ -65,6 +65,16 @@ test_that("each class comes back as itself, with the result", {
   expect_identical(rownames(SeuratObject::Embeddings(seurat, "confounded.dims")), colnames(cells$values))
 })
 
+test_that("Seurat 5's layers are joined, and an empty one is named", {
+  skip_if_not_installed("SeuratObject", "5.0.0")
+  seurat <- SeuratObject::CreateSeuratObject(cells$values, meta.data = cells$samples)
+  expect_error(quietly(seurat), "'data' is empty")
+  seurat[["RNA"]] <- split(seurat[["RNA"]], rep(1:2, 60))
+  expect_no_warning(fixed <- quietly(seurat, assay.type = "counts"))
+  expect_equal(SeuratObject::GetAssayData(fixed[["confounded"]]), quietly(cells$values, cells$samples$batch))
+  expect_identical(fixed[["RNA"]], seurat[["RNA"]])
+})
+
 test_that("a batch may be typed in any way", {
   batch <- bulk$samples$batch
   forms <- list(
