@@ -13,6 +13,6 @@ def bladder() -> AnnData:
     A subset of Bioconductor's bladderbatch (Jeffrey Leek, Artistic-2.0), with data from Dyrskjot et al. (2004). The
     labels are partly confounded with the batches. It needs no network.
     """
-    columns = {"batch": "category", "label": "category"}
+    columns = {"batch": str, "label": str}
     table = pd.read_csv(Path(__file__).with_name("bladder.csv.gz"), index_col="sample", dtype=columns)
-    return AnnData(table.drop(columns=list(columns)).astype(np.float32), obs=table[list(columns)])
+    return AnnData(table.drop(columns=list(columns)).astype(np.float32), obs=table[list(columns)].astype("category"))

@@ -82,7 +82,8 @@ def _scanpy_combat(values: np.ndarray, batch: np.ndarray, covariates: np.ndarray
     obs = pd.DataFrame(covariates, index=range(len(batch))).add_prefix("covariate").rename(index=str)
     data = AnnData(values.copy(), obs=obs.assign(batch=pd.Categorical(batch.astype(str))))
     with redirect_stdout(StringIO()), np.errstate(all="ignore"):
-        return sc.pp.combat(data, "batch", covariates=list(obs) or None, inplace=False)
+        sc.pp.combat(data, "batch", covariates=list(obs) or None)
+    return data.X
 
 
 def combat(

@@ -86,7 +86,7 @@ def test_a_spreadsheets_dialect_and_the_reference_batch_stay_as_typed(tidy):
 @pytest.mark.parametrize("second", [None, "csv", "xlsx", "parquet", "h5ad", "zarr"])
 def test_counts_with_a_sheet_in_and_out_of_every_format(counts, first, second, tmp_path):
     counts = counts[:30, :40].copy()
-    table = counts.to_df().T.rename_axis("gene")
+    table = pd.DataFrame(counts.X.toarray().T, counts.var_names.rename("gene"), counts.obs_names)
     {"xlsx": table.to_excel, "parquet": table.to_parquet}.get(first, partial(table.to_csv, sep="\t"))(
         tmp_path / f"c.{first}"
     )
