@@ -12,6 +12,7 @@ ROUNDS = 20
 MAX_CLUSTERS = 40
 EVENNESS = 0.7  # how hard a batch is spread evenly over nearby clusters; distant ones cost too much to reach
 OFFSET_PRIOR = 4.0  # an offset seen in this many samples is halved
+FULL_PRIOR = 400  # in a smaller set clusters are smaller too, and the prior falls with them, or no offset would count
 SHIFT_CAP = 50.0  # a cluster's say in the shift levels off at this many samples
 GROUP_GAP = 4.0  # protected groups stand this many cluster widths apart
 NOISE_LEFT = 0.4  # below 1, as offsets are shrunk already and neighbouring clusters average their noise out
@@ -31,6 +32,10 @@ def _kmeans(points: Tensor, clusters: int, generator: torch.Generator) -> Tensor
         member = torch.nn.functional.one_hot(torch.cdist(points, centres).argmin(1), clusters).float()
         centres = (member.T @ points + 1e-3 * centres) / (member.sum(0)[:, None] + 1e-3)
     return centres
+
+
+def _offset_prior(counts: Tensor) -> Tensor:
+    return OFFSET_PRIOR * (counts.sum() / FULL_PRIOR).sqrt().clamp_max(1)
 
 
 @dataclass
@@ -102,7 +107,7 @@ class Mixture:
         for _ in range(10):
             gaps = means - pooled(say, means - self.shift[:, None])
             self.shift = trust * target.contrast @ ((say * gaps).sum(1) / (say.sum(1) + 0.5))
-        means, belief = means - self.shift[:, None], counts / (counts + OFFSET_PRIOR)
+        means, belief = means - self.shift[:, None], counts / (counts + _offset_prior(counts))
         centres = pooled(belief, means)
         offsets = trust * belief * (means - centres)
         anchor = pooled(counts, offsets) if target.reference is None else offsets[target.reference]
@@ -117,6 +122,6 @@ class Mixture:
         variance = (points - fitted).square().sum(1).mean()
         share = variance.sqrt() * target.error(1 / rows.sizes()) / (self.shift.norm(dim=1) + 1e-9)
         self.shift = self.shift * (1 - share).clamp_min(0)[:, None]
-        noise = variance * rows.sums(member.square()) / (counts + OFFSET_PRIOR) ** 2
+        noise = variance * rows.sums(member.square()) / (counts + _offset_prior(counts)) ** 2
         share = (noise * others.clamp_min(0) / (self.offsets.square().sum(2) + 1e-9)).sqrt()
         self.offsets = self.offsets * (1 - NOISE_LEFT * share).clamp_min(0)[..., None]

@@ -15,7 +15,7 @@ from .target import Target
 
 SHIFT_PRIOR = 4.0  # the expected squared shift along the axes, per unit of signature outside them
 SPREAD_PRIOR = 2.0  # a batch's covariance is halfway believed at this many samples per axis
-MAX_MIXTURES = 6
+MAX_MIXTURES = 12
 
 
 def _slopes(points: Tensor, rows: Rows, target: Target) -> tuple[Tensor, Tensor]:
