@@ -7,7 +7,7 @@
   argument <- if (utils::packageVersion("SeuratObject") >= "4.9") "layer" else "slot"
   values <- suppressWarnings(do.call(SeuratObject::GetAssayData, stats::setNames(list(assay, layer), c("", argument))))
   if (!length(values)) {
-    .abort("The layer '", layer, "' is empty. Run NormalizeData(), or name another as `assay.type`, such as \"counts\".")
+    .abort("The layer '", layer, "' is empty. Run NormalizeData(), or use `assay.type = \"counts\"`.")
   }
   values
 }
