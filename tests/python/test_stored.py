@@ -1,0 +1,26 @@
+"""What earlier releases stored still opens, and does what it did."""
+
+from pathlib import Path
+
+import anndata as ad
+import numpy as np
+import pytest
+from helpers import dense
+
+import pyconfounded as pc
+
+FIXTURES = Path(__file__).with_name("fixtures")
+VERSION_1 = ["sparse", "counts_two_keys", "protected_missing", "reference", "adapted", "paper"]
+
+
+@pytest.mark.parametrize("name", VERSION_1)
+def test_a_version_1_model_gives_its_stored_output(name, tmp_path):
+    """Of each input's 40 rows, the model was fitted on the first 24."""
+    stored = ad.read_h5ad(FIXTURES / "v1" / f"{name}.h5ad")
+    design = {role: stored.obs[list(columns)] for role, columns in stored.uns["design"].items()}
+    pc.Confounded.load(FIXTURES / "v1" / f"{name}.safetensors").save(tmp_path / "again")
+    for path in (FIXTURES / "v1" / f"{name}.safetensors", tmp_path / "again"):
+        fixed = pc.Confounded.load(path).transform(stored.X, **design)
+        # Another CPU rounds differently, which can tip a value at the edge of a zero.
+        close = np.isclose(dense(fixed), dense(stored.layers["confounded"]), rtol=1e-3, atol=1e-3, equal_nan=True)
+        assert close.mean() > 0.997
