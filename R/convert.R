@@ -1,27 +1,6 @@
-# Values and words on their way to Python and back. A vector crosses as an array, so that length one is no scalar.
+# Values on their way to Python and back. A vector crosses as an array, so that length one is no scalar.
 
 .abort <- function(...) rlang::abort(paste0(...), "confounded_error", call = NULL)
-
-.rNames <- c(
-  reference = "ref.batch", mask_var = "subset.row", layer = "assay.type", save_model = "save.model",
-  batch_key = "batch", label_key = "label", stratify_key = "stratify", n_folds = "folds", n_repeats = "repeats",
-  random_state = "seed"
-)
-.rPhrases <- c(
-  "obs column" = "column", "Call adapt" = "Call adaptModel()", "Call transform" = "Call predict()",
-  "pp.combat" = "sva::ComBat()", "to NaN" = "to NA", "as NaN" = "as NA", "X lacks" = "The data lacks",
-  "and X has" = "and the data has", "To stream it to a file, give pp.confounded `out`. Or ask" = "Ask"
-)
-
-.inRWords <- function(text) {
-  found <- gregexpr("(?<=`)[a-z_]+=?(?=`)", text, perl = TRUE)
-  regmatches(text, found) <- lapply(regmatches(text, found), function(names) {
-    names <- sub("=", "", names, fixed = TRUE)
-    unname(ifelse(names %in% names(.rNames), .rNames[names], chartr("_", ".", names)))
-  })
-  for (phrase in names(.rPhrases)) text <- gsub(phrase, .rPhrases[[phrase]], text, fixed = TRUE)
-  text
-}
 
 .matrixToPython <- function(values) {
   if (methods::is(values, "sparseMatrix")) {

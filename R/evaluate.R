@@ -89,7 +89,7 @@ checkDesign <- function(x, batch, label) {
     columns = .columnsToPython(design$columns), batch_key = design$names$batch,
     label_key = .single(design$names$label, "label")
   )
-  advice <- .inRWords(check$advice)
+  advice <- check$advice
   rlang::inform(advice, "confounded_message")
   structure(check$table, cramers_v = check$cramers_v, verdict = check$verdict, advice = advice)
 }

@@ -80,8 +80,8 @@ setupPython <- function(python = Sys.which("python3"), envname = "r-confounded")
 .call <- function(name, ...) {
   arguments <- list(...)
   result <- .host()$call(name, arguments)
-  for (text in result$messages) rlang::inform(.inRWords(text), "confounded_message")
-  for (text in result$warnings) rlang::warn(.inRWords(text), "confounded_warning")
-  if (!is.null(result$error)) .abort(.inRWords(result$error))
+  for (text in result$messages) rlang::inform(text, "confounded_message")
+  for (text in result$warnings) rlang::warn(text, "confounded_warning")
+  if (!is.null(result$error)) .abort(result$error)
   .fromPython(result$value)
 }

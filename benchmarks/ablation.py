@@ -7,16 +7,18 @@ from unittest.mock import patch
 import pandas as pd
 from common import columns, referee, scores, sets, show
 
-from pyconfounded._residual import adversary, decoder, interplay, mixture, shape, stage, state
+from pyconfounded._residual import adversary, decoder, encoder, interaction, mixture, shape, stage
 
 weigh = stage.weigh
 WITHOUT = {
     "nothing": nullcontext(),
     "the evidence test": patch.object(stage, "weigh", lambda *a: replace(weigh(*a), found=True, ratio=99.0)),
     "cluster offsets": patch.object(mixture, "OFFSET_PRIOR", 1e5),
-    "the stretch": patch.object(state, "_stretch", lambda *_: None),
+    "the stretch": patch.object(encoder, "_transport", lambda *_: None),
     "the adversary": patch.object(adversary, "MIN_SAMPLES", 10**9),
-    "interplay": patch.object(interplay.Interplay, "__call__", lambda it, f, *_: f[:, :1] * it.loadings[0, 0, 0] * 0),
+    "interaction": patch.object(
+        interaction.Interaction, "__call__", lambda it, f, *_: f[:, :1] * it.loadings[0, 0, 0] * 0
+    ),
     "leaving noise": patch.object(decoder, "leftover", lambda values, *_: values.new_zeros(2, *values.shape)),
     "the shape": patch.object(shape, "SIZE_PRIOR", 1e12),
     "the fade": patch.object(shape, "fit_fade", lambda *_: None),

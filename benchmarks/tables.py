@@ -9,8 +9,9 @@ import pyarrow.csv
 from common import seconds
 from peak import apart
 
-from pyconfounded._io import open_source, rewrite
-from pyconfounded._io.layout import Roles
+from pyconfounded._io import open_source
+from pyconfounded._io.tables import rewrite
+from pyconfounded._io.tables.layout import Roles
 
 
 def make(path: Path, rows: int) -> None:

@@ -10,11 +10,13 @@ import pandas as pd
 from anndata import AnnData
 
 from .. import pp
-from .._annotated import design_of, matrix_of, record
-from .._files import atomic, check_apart
+from .._anndata.inputs import design_of
+from .._anndata.results import Task
+from .._anndata.views import groups_of
+from .._core.files import atomic, check_apart
+from .._correction.correction import Correction
 from .._io import stores
 from .._paper.options import Paper
-from .._views import groups_of
 from . import files
 from .parser import NETWORK
 
@@ -32,27 +34,16 @@ def _method(args: Namespace) -> str | Paper:
     return Paper(**(original | _given(args)))
 
 
-def _resume(args: Namespace, adata: AnnData, batch: list[str], model_path: Path | None, out: Path | None) -> None:
+def _resume(args: Namespace, adata: AnnData, batch: list[str], model: Path | None, out: Path | None) -> None:
     """Train a saved network further, with its own settings where no flag says otherwise."""
-    from .._estimator import Confounded
-
-    model = Confounded.load(args.load_model, device=args.device)
-    if model.method == "residual":
+    correction = Correction.load(args.load_model, args.device)
+    if not (paper := correction.options.paper):
         raise ValueError(f"{args.load_model} is no model of the published network. Use it with `confounded apply`.")
     if args.protect or args.remove or args.reference or args.mask_var:
-        raise ValueError("The published network has no protect, remove, reference or mask_var. Leave them out.")
-    model.method = replace(model.method if isinstance(model.method, Paper) else Paper(), **_given(args))
-    matrix, design = matrix_of(adata, args.layer, lazy=True), design_of(adata, batch)
-    model.set_params(batch_key=batch)._resume(model._in_fitted_order(matrix, adata.var_names), design)
-    order = model._gene_order(matrix, adata.var_names)
-    params = {"batch_key": batch, "method": "paper", **vars(model.method)}
-    entry = record(params, diagnostics=model.diagnostics_, losses=model.losses_)
-    if out:
-        stores.write_result(out, adata, args.layer, args.key_added, entry, model._stream(matrix, order, design))
-    else:
-        adata.layers[args.key_added], adata.uns[args.key_added] = model._transform(matrix, order, design)[0], entry
-    if model_path:
-        model.save(model_path)
+        raise ValueError("The published network has no --protect, --remove, --reference or --mask-var. Leave them out.")
+    task = Task(adata, design_of(adata, batch), args.layer, args.key_added, out=out, save_model=model)
+    options = replace(correction.options, batch_key=batch, method=replace(paper, **_given(args)))
+    task.deliver(correction.resumed(task.data, options), args.device)
 
 
 def _write_log(path: Path, entry: dict[str, dict]) -> None:

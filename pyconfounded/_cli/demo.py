@@ -5,7 +5,7 @@ from argparse import Namespace
 from matplotlib.pyplot import close
 
 from .. import datasets, pl, pp
-from .._files import atomic
+from .._core.files import atomic
 
 
 def run(args: Namespace) -> None:

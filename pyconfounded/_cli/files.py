@@ -6,13 +6,15 @@ from pathlib import Path
 
 import scipy.sparse as sp
 
-from .._io import Source, open_source, rewrite, stores
-from .._io.grid import BYTES_PER_CELL, check_size
-from .._io.layout import Roles
-from .._io.sheet import spelt_two_ways
-from .._io.table import Table, ending
-from .._matrix import Matrix
-from .._messages import listed, require
+from .._core.matrix import Matrix
+from .._core.messages import listed, require
+from .._core.spelling import arg
+from .._io import Source, open_source, stores
+from .._io.tables import rewrite
+from .._io.tables.grid import BYTES_PER_CELL, check_size
+from .._io.tables.layout import Roles
+from .._io.tables.sheet import spelt_two_ways
+from .._io.tables.table import Table, ending
 
 
 def load(args: Namespace, design: Sequence[str | None]) -> Source:
@@ -37,7 +39,9 @@ def columns(source: Source, names: Sequence[str]) -> list[str]:
         obs[obs.index.name] = obs.index
     for name in (spelt(source, asked) for asked in names):
         if not len(obs.columns):
-            raise ValueError(f"There is no column {name!r}, nor any other metadata. Give a sheet with `samples=`.")
+            raise ValueError(
+                f"There is no column {name!r}, nor any other metadata. Give a sheet with {arg('samples')}."
+            )
         require(name, obs.columns, "column")
         if message := spelt_two_ways(obs[name]):
             raise ValueError(message)

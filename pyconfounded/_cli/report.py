@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from .. import tl
-from .._files import check_apart
+from .._core.files import check_apart
 from . import files
 
 

@@ -8,13 +8,14 @@ from pathlib import Path
 import pandas as pd
 from anndata import AnnData
 
-from .._design import as_names
-from .._files import PathLike, existing
-from .._messages import log, require, warn
+from .._core.design import as_names
+from .._core.files import PathLike, existing
+from .._core.messages import log, require, warn
+from .._core.spelling import arg
 from . import stores
-from .layout import Roles
-from .sheet import Sheet, spelt_two_ways
-from .table import Table, ending, read_grid
+from .tables.layout import Roles
+from .tables.sheet import Sheet, spelt_two_ways
+from .tables.table import Table, ending, read_grid
 
 
 @dataclass
@@ -39,7 +40,7 @@ def open_source(
 ) -> Source:
     """With `lazy`, the matrices of h5ad and Zarr stay on disk."""
     path, table, sheet = existing(path), None, None
-    require(roles.genes_in or "rows", ("rows", "columns"), "`genes_in=`")
+    require(roles.genes_in or "rows", ("rows", "columns"), f"{arg('genes_in')}")
     require(decimal or ".", (".", ","), "decimal mark")
     if samples is not None:
         is_frame = isinstance(samples, pd.DataFrame)
@@ -50,7 +51,8 @@ def open_source(
     if stores.is_store(path) or path.is_dir() or ending(path) == ".h5":
         if roles.genes or roles.metadata or roles.genes_in or decimal:
             raise ValueError(
-                f"{path.name} is no table, so leave out `genes=`, `metadata=`, `genes_in=` and `decimal=`."
+                f"{path.name} is no table, so leave out {arg('genes')}, {arg('metadata')}, {arg('genes_in')} and "
+                f"{arg('decimal')}."
             )
         adata = stores.read(path, lazy=lazy) if stores.is_store(path) else _read_10x(path)
         log.info(f"{path.name}: {adata.n_obs:,} samples and {adata.n_vars:,} genes.")

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from .._design import is_continuous, labels
-from .._matrix import Matrix, dense_rows, row_blocks
-from .._messages import quiet
+from .._core.design import is_continuous, labels
+from .._core.matrix import Matrix, dense_rows, row_blocks
+from .._core.messages import quiet
 from .combat import Combat
 
 CORRECTIONS = ("confounded", "combat")

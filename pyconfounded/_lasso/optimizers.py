@@ -90,7 +90,7 @@ def _sgd(values: np.ndarray, labels: np.ndarray, pairs: list[Any], schedule: str
 def _torch(values: np.ndarray, labels: np.ndarray, pairs: list[Any], seed: int, device: str | None) -> list[Fit]:
     import torch
 
-    from .._devices import choose_device
+    from .._core.devices import choose_device
     from .grid import descend
 
     start, place = time.perf_counter(), choose_device(device)

@@ -8,8 +8,8 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from .._files import PathLike, atomic
-from .._messages import listed
+from .._core.files import PathLike, atomic
+from .._core.messages import listed
 
 FORMAT, VERSION = "confounded-study", 1
 KEYS = ["target", "optimizer", "seed", "fold"]

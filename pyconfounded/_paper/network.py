@@ -24,7 +24,9 @@ class Network(nn.Module):
         judging = [genes, *[DISC_WIDTH] * options.disc_layers]
         self.encoder = nn.Sequential(*_stack(inward, lambda _: [nn.ELU()]), nn.Linear(inward[-1], 2 * outward[0]))
         self.decoder = nn.Sequential(*_stack(outward, lambda _: [nn.ELU()]), nn.Linear(outward[-1], genes))
-        self.judge = nn.Sequential(*_stack(judging, lambda width: [nn.ReLU(), nn.BatchNorm1d(width), nn.Dropout(0.5)]))
+        self.discriminator = nn.Sequential(
+            *_stack(judging, lambda width: [nn.ReLU(), nn.BatchNorm1d(width), nn.Dropout(0.5)])
+        )
         self.verdict = nn.Linear(judging[-1], batches)
 
     def forward(self, scaled: Tensor) -> tuple[Tensor, Tensor]:
@@ -40,7 +42,7 @@ class Network(nn.Module):
         own = binary_cross_entropy_with_logits(logits, scaled, observed) + divergence / scaled.shape[1]
         output = logits.sigmoid()
         output = output.detach() - weight * (output - output.detach())
-        return own, cross_entropy(self.verdict(self.judge(output)).float(), batch)
+        return own, cross_entropy(self.verdict(self.discriminator(output)).float(), batch)
 
 
 def train(

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from numbers import Integral, Real
 
+from .._core.spelling import arg
+
 
 @dataclass(frozen=True, kw_only=True)
 class Paper:
@@ -39,15 +41,17 @@ class Paper:
 
     def __post_init__(self) -> None:
         if self.scaling not in ("linear", "sigmoid"):
-            raise ValueError(f'`scaling` must be "linear" or "sigmoid", not {self.scaling!r}.')
+            raise ValueError(f'{arg("scaling")} must be "linear" or "sigmoid", not {self.scaling!r}.')
         lowest = {"ae_layers": 0, "disc_layers": 0, "code_size": 1, "iterations": 1, "minibatch_size": 2}
         for name, least in (lowest | ({} if self.early_stopping is None else {"early_stopping": 1})).items():
             value = getattr(self, name)
             if not isinstance(value, Integral) or int(value) < least:
-                raise ValueError(f"`{name}` must be a whole number from {least}, not {value!r}.")
+                raise ValueError(f"{arg(name)} must be a whole number from {least}, not {value!r}.")
             object.__setattr__(self, name, int(value))
         for name in ("loss_weight", "learning_rate"):
             value = getattr(self, name)
             if not isinstance(value, Real) or not 0 <= float(value) < math.inf or not self.learning_rate:
-                raise ValueError("`learning_rate` must be a number above 0, and `loss_weight` a number from 0.")
+                raise ValueError(
+                    f"{arg('learning_rate')} must be a number above 0, and {arg('loss_weight')} a number from 0."
+                )
             object.__setattr__(self, name, float(value))

@@ -1,4 +1,4 @@
-"""The decoder: each gene's distribution given the state, under the sample's own batch and under the target.
+"""The decoder: each gene's distribution given the latent, under the sample's own batch and under the target.
 
 A gene has a chance of being detected (not zero), and a normal score when it is.
 """
@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .glm import regress
-from .interplay import Interplay
-from .linalg import ramp
+from .._numerics.glm import regress
+from .._numerics.tables import ramp
+from .interaction import Interaction
 from .rows import Rows
 from .shrink import leftover, shared_part
 from .target import Target
@@ -20,7 +20,7 @@ from .target import Target
 class Inputs:
     """What the decoder is told about samples."""
 
-    features: Tensor  # the biology: an intercept, the state, its clusters, the protected columns and the depth
+    features: Tensor  # the biology: an intercept, the latent, its clusters, the protected columns and the depth
     nuisance: Tensor  # what the encoder took out beyond a shift, and the continuous confounders
 
     def __getitem__(self, index: slice) -> "Inputs":
@@ -48,7 +48,7 @@ class Linear:
     nuisance: Tensor
     own: Tensor  # batches x genes
     goal: Tensor  # (new, fitted) x batches x genes
-    interplay: Interplay | None = None
+    interaction: Interaction | None = None
 
     @classmethod
     def fit(cls, problem: Problem, values: Tensor, mask: Tensor, *, logistic: bool) -> "Linear":
@@ -77,11 +77,11 @@ class Linear:
         return aim - problem.target.contrast @ problem.rows.means(depth) @ peculiar
 
     def traits(self, shared: Tensor, rank: int) -> Tensor:
-        """Add the genes' loadings on the state: a shift along it is the encoder's finding, and no noise."""
+        """Add the genes' loadings on the latent: a shift along it is the encoder's finding, and no noise."""
         return torch.cat([shared, self.biology[1 : 1 + rank].T], 1)
 
     def predict(self, inputs: Inputs, batch: int, fitted: bool) -> tuple[Tensor, Tensor]:
-        """Under the batch and under its target, before any interplay."""
+        """Under the batch and under its target, before any interaction."""
         base = inputs.features @ self.biology
         own = (base + self.own[batch]).addmm_(inputs.nuisance, self.nuisance)
         return own, base.add_(self.goal[int(fitted), batch])
@@ -125,17 +125,17 @@ class Detection:
                 goal = goal + _lean(mix @ (gaps.square() - errors.square()), detected.mean(0))
             logit.goal = goal + leftover(gaps, errors, logit.traits(traits, problem.rank))
             residuals = torch.sub(detected, own, out=chance).div_(_error_scale(own))
-            logit.interplay = Interplay.fit(problem.inputs.features, residuals, rows, problem.generator)
+            logit.interaction = Interaction.fit(problem.inputs.features, residuals, rows, problem.generator)
         count = detected.sum(0)
         return cls(logit, ((count > 0) & (count < observed.sum(0))).float())
 
     def predict(self, inputs: Inputs, batch: int, fitted: bool, reference: int | None) -> tuple[Tensor, Tensor]:
         """The chance of a non-zero under the batch and under its target."""
         own, goal = (logit.sigmoid_() for logit in self.logit.predict(inputs, batch, fitted))
-        if self.logit.interplay is not None:
+        if self.logit.interaction is not None:
             for chance, code in ((own, batch), (goal, reference)):
                 if code is not None:
-                    change = self.logit.interplay(inputs.features, code, fitted).mul_(_error_scale(chance))
+                    change = self.logit.interaction(inputs.features, code, fitted).mul_(_error_scale(chance))
                     room = chance * -0.8
                     chance += change.clamp_(room, room + 0.8)
         own.clamp_min_(1e-6)
@@ -155,10 +155,10 @@ class Level:
         residuals, counts = (scores - mean.fitted(problem)).mul_(mask), rows.sums(mask)
         total = counts.sum(0).clamp_min(1)
         if problem.corrects:
-            mean.interplay = Interplay.fit(features, residuals, rows, problem.generator)
-            mean.interplay.loadings /= (counts / rows.sizes()[:, None]).clamp_min(0.05)[:, None]
+            mean.interaction = Interaction.fit(features, residuals, rows, problem.generator)
+            mean.interaction.loadings /= (counts / rows.sizes()[:, None]).clamp_min(0.05)[:, None]
             for code, part in rows.slices():
-                residuals[part] -= mean.interplay(features[part], code, True).mul_(mask[part])
+                residuals[part] -= mean.interaction(features[part], code, True).mul_(mask[part])
 
         spent = ((0.7 * features.shape[1] + len(counts)) / total).clamp_max(0.6)
         squares = rows.sums(residuals.square_()) / (1 - spent)
@@ -167,7 +167,7 @@ class Level:
         goal = own.expand(2, -1, -1)
         if problem.corrects:
             goal = target.mix @ own + leftover(target.contrast @ own, target.error(0.5 / (counts + 3)), traits)
-            # The state's axes were chosen to be the largest, so what they leave understates the noise.
+            # The latent's axes were chosen to be the largest, so what they leave understates the noise.
             errors = target.error(variance * (1 + problem.rank / len(scores)) / (counts + 1))
             aim = mean.aim(problem, traits)
             mean.goal = aim + leftover(mean.own - aim, errors, mean.traits(traits, problem.rank))
@@ -176,8 +176,8 @@ class Level:
     def predict(self, inputs: Inputs, batch: int, fitted: bool, reference: int | None) -> tuple[Tensor, Tensor]:
         """The mean score under the batch and under its target."""
         own, goal = self.mean.predict(inputs, batch, fitted)
-        if self.mean.interplay is not None:
+        if self.mean.interaction is not None:
             for mean, code in ((own, batch), (goal, reference)):
                 if code is not None:
-                    mean += self.mean.interplay(inputs.features, code, fitted)
+                    mean += self.mean.interaction(inputs.features, code, fitted)
         return own, goal

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .linalg import gram_inverse, principal_axes
+from .._numerics.linalg import gram_inverse, principal_axes
 from .rows import Rows
 from .target import Target
 
@@ -27,15 +27,15 @@ class Evidence:
 
     @property
     def trust(self) -> float:
-        """From 0 to 1: how far the state may move. A faint signature leaves most differences to composition."""
+        """From 0 to 1: how far the latent may move. A faint signature leaves most differences to composition."""
         return 1.0 if self.separated.any() else 1 - max(self.ratio, 1.2) ** -3
 
 
 def weigh(values: Tensor, rows: Rows, target: Target, generator: torch.Generator, coverage: Tensor) -> Evidence:
     """Weigh the evidence for a batch effect in `values`, whose genes were observed in a share `coverage` of rows."""
     sizes, means, genes = rows.sizes(), rows.means(values), values.shape[1]
-    freedom = len(values) - len(sizes)
-    rank = min(RANK, freedom // 4, genes // 3)
+    dof = len(values) - len(sizes)
+    rank = min(RANK, dof // 4, genes // 3)
     goal = target.mix @ means
     within = values - means[rows.batch]
     nested = (goal - goal.mean(0)) * sizes.sqrt()[:, None]
@@ -47,9 +47,9 @@ def weigh(values: Tensor, rows: Rows, target: Target, generator: torch.Generator
     slopes = inverse @ (inside.T @ within)
     used = float((inside @ inverse * inside).sum())
     floor = 0.02 * torch.linalg.vector_norm(within).square() / within.numel()  # the axes can explain sparse data whole
-    noise = within.addmm_(inside, slopes, alpha=-1).square_().sum(0) / max(freedom - used, 1) / coverage.square()
+    noise = within.addmm_(inside, slopes, alpha=-1).square_().sum(0) / max(dof - used, 1) / coverage.square()
     # The axes were chosen to be the largest, so what they leave understates the noise.
-    noise = (noise * (1 + rank / max(freedom, 1))).clamp_min(floor)
+    noise = (noise * (1 + rank / max(dof, 1))).clamp_min(floor)
 
     gaps = (target.contrast @ means - between @ slopes).square()
     sampling, leverage = target.contrast.square() @ (1 / sizes), (between @ inverse * between).sum(1)
@@ -59,12 +59,12 @@ def weigh(values: Tensor, rows: Rows, target: Target, generator: torch.Generator
     contrasts = max(float(own.sum()), 1.0)
     ratio = float(ratios @ own) / contrasts
 
-    distance = leverage * freedom / own.clamp_min(0.5).square()
-    separated = (sizes >= 5) & (distance > SEPARATED * (1 + 4 * rank / max(freedom, 1)))
+    distance = leverage * dof / own.clamp_min(0.5).square()
+    separated = (sizes >= 5) & (distance > SEPARATED * (1 + 4 * rank / max(dof, 1)))
     # Composition leaks past a finite number of axes, so the bar rises where the batches differ along them.
     # Protected groups name a part of it, and less is left to leak.
     leak = (0.2 if rows.groups.shape[1] else 0.5) * min(1.0, float(distance.max()))
-    margin = 3 * (2 / genes) ** 0.5 + leak + 1.5 / max(freedom, 1)
+    margin = 3 * (2 / genes) ** 0.5 + leak + 1.5 / max(dof, 1)
     stands_out = separated | (sizes >= 5) & (ratios > 2 + 2 * margin)
     found = ratio > 1.15 + margin / contrasts**0.5 or bool(stands_out.any())
     return Evidence(axes, ratio, gaps.sum(1) * (1 - 1 / ratios.clamp_min(1)), separated, found)

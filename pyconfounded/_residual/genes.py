@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from . import draws, shape
+from .._numerics import draws
+from .._numerics.normal import normal_cdf, normal_quantile
+from .._numerics.pieces import TILE, cached, true_entries
+from . import shape
 from .decoder import Detection, Inputs, Level, Problem
-from .linalg import cached, normal_cdf, normal_quantile, true_entries
 from .scores import Curve, normal_scores
-
-TILE = 256  # rows at a time on a CPU, so that the work stays in its cache
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""A first alignment of the state: soft clusters, a shift per batch, and shrunk offsets per batch and cluster."""
+"""A first alignment of the latent: soft clusters, a shift per batch, and shrunk offsets per batch and cluster."""
 
 from dataclasses import dataclass, replace
 
@@ -51,9 +51,9 @@ class Mixture:
         apart = rows.groups @ self.makeup.T - self.makeup.square().sum(1) / 2
         return (products - norms / 2) / self.width + GROUP_GAP**2 * apart
 
-    def membership(self, state: Tensor, rows: Rows) -> Tensor:
+    def membership(self, latent: Tensor, rows: Rows) -> Tensor:
         """Soft clusters of points that are already aligned."""
-        return self._logits(state @ self.centres.T, self.centres.square().sum(1), rows).softmax(1)
+        return self._logits(latent @ self.centres.T, self.centres.square().sum(1), rows).softmax(1)
 
     def _own_logits(self, points: Tensor, rows: Rows) -> Tensor:
         codes, local = rows.batch.unique_consecutive(return_inverse=True)  # a tile has one batch of maybe hundreds

@@ -14,7 +14,7 @@ class Rows:
     groups: Tensor  # one-hot protected groups, which never share a cluster
     kept: Tensor  # further protected columns, which enter linearly
     removed: Tensor  # continuous confounders
-    depth: Tensor  # for counts, a column that the genes may follow but the state may not
+    depth: Tensor  # for counts, a column that the genes may follow but the latent may not
     keys: Tensor  # a hash of each row's content, for the random draws
 
     def __getitem__(self, index: Tensor | slice) -> "Rows":

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .linalg import cached, interpolate, look_up, normal_quantile
+from .._numerics.normal import normal_quantile
+from .._numerics.pieces import cached
+from .._numerics.tables import interpolate, look_up
 
 HALF_EMPIRICAL = 200.0  # with this many values the map is half their quantiles and half a straight line
 

@@ -3,8 +3,10 @@
 import torch
 from torch import Tensor
 
+from .._numerics.linalg import eye
+from .._numerics.normal import normal, normal_cdf
+from .._numerics.tables import interpolate, look_up
 from .decoder import Problem
-from .linalg import eye, interpolate, look_up, normal, normal_cdf
 from .shrink import noise_share
 
 REACH = 2.6  # tables span this many standard deviations on each side

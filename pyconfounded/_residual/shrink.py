@@ -7,7 +7,8 @@ the genes' z-scores are mapped by rank onto those that noise alone gives, and th
 import torch
 from torch import Tensor
 
-from .linalg import eye, normal_quantile
+from .._numerics.linalg import eye
+from .._numerics.normal import normal_quantile
 
 
 def noise_share(sizes: Tensor, null: Tensor) -> Tensor:

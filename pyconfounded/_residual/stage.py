@@ -6,43 +6,34 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from . import draws
+from .._core.model import Findings
+from .._numerics import draws
 from .decoder import Inputs, Problem
+from .encoder import Encoder
 from .evidence import Evidence, depth_differs, weigh
 from .genes import GeneBlock, Zeros
 from .rows import Rows
-from .state import Encoder
 from .target import Target
 
 BLOCK_GENES = 2500
-STATE_VALUES = 2**25  # past this, the state comes from the most variable genes alone
-MIN_STATE_GENES = 2000
+LATENT_VALUES = 2**25  # past this, the latent comes from the most variable genes alone
+MIN_LATENT_GENES = 2000
 FOLLOWING_RATIO = 1.2  # an earlier key's correction dilutes the evidence for the keys nested in it
 
 
 @dataclass
 class Settings:
     reference: int | None
-    state_genes: Tensor | None  # a mask
+    latent_genes: Tensor | None  # a mask
     fade: bool
     genes: bool  # False fits the encoder alone
     generator: torch.Generator
     follows: bool = False  # an earlier key has been corrected
 
 
-@dataclass
-class Findings:
-    """What the fit saw, for the user's report."""
-
-    found: bool
-    signature: float
-    overlap: Tensor  # per batch, the share of its samples that have counterparts in the batches of its target
-    clusters: Tensor
-
-
-def _state_genes(values: Tensor, mask: Tensor | None) -> Tensor:
+def _latent_genes(values: Tensor, mask: Tensor | None) -> Tensor:
     genes = torch.arange(values.shape[1], device=values.device) if mask is None else mask.nonzero()[:, 0]
-    limit = max(STATE_VALUES // len(values), MIN_STATE_GENES)
+    limit = max(LATENT_VALUES // len(values), MIN_LATENT_GENES)
     if len(genes) > limit:
         variance = torch.cat([(part - part.nanmean(0)).square().nanmean(0) for part in values.split(BLOCK_GENES, 1)])
         genes = genes[variance[genes].nan_to_num().topk(limit).indices.sort().values]
@@ -66,40 +57,40 @@ def _overlap(member: Tensor, rows: Rows, target: Target) -> Tensor:
 
 @dataclass
 class Stage:
-    state_genes: Tensor
-    fill: Tensor  # batches x state genes, which stand in for missing values
+    latent_genes: Tensor
+    fill: Tensor  # batches x latent genes, which stand in for missing values
     centre: Tensor
     axes: Tensor
     encoder: Encoder
-    scale: Tensor  # of the state, as the decoder reads it
+    scale: Tensor  # of the latent, as the decoder reads it
     mean_move: Tensor  # batches x rank
     reference: int | None
     blocks: list[GeneBlock] = field(default_factory=list)  # none where there is nothing to correct
 
     def _points(self, values: Tensor, rows: Rows) -> Tensor:
-        if len(self.state_genes) < values.shape[1]:
-            values = values[:, self.state_genes]
+        if len(self.latent_genes) < values.shape[1]:
+            values = values[:, self.latent_genes]
         if values.sum().isnan():
             values = torch.where(values.isnan(), self.fill[rows.batch], values)
         return (values - self.centre) @ self.axes
 
-    def _inputs(self, points: Tensor, state: Tensor, member: Tensor, rows: Rows) -> Inputs:
-        features = [torch.ones_like(state[:, :1]), state / self.scale, member, rows.protected, rows.depth]
-        move = (points - state - self.mean_move[rows.batch]) / self.scale
+    def _inputs(self, points: Tensor, latent: Tensor, member: Tensor, rows: Rows) -> Inputs:
+        features = [torch.ones_like(latent[:, :1]), latent / self.scale, member, rows.protected, rows.depth]
+        move = (points - latent - self.mean_move[rows.batch]) / self.scale
         return Inputs(torch.cat(features, 1), torch.cat([move, rows.removed], 1))
 
     def __call__(self, values: Tensor, rows: Rows, fitted: bool, genes: bool = True) -> tuple[Tensor, Tensor]:
-        """The corrected genes and the state of rows of one batch."""
+        """The corrected genes and the latent of rows of one batch."""
         points, batch = self._points(values, rows), int(rows.batch[0])
-        state, member = self.encoder(points, rows)
+        latent, member = self.encoder(points, rows)
         if not (genes and self.blocks) or batch == self.reference:
-            return values, state
-        inputs, missing = self._inputs(points, state, member, rows), values.sum().isnan()
+            return values, latent
+        inputs, missing = self._inputs(points, latent, member, rows), values.sum().isnan()
         parts = (values.nan_to_num() if missing else values).tensor_split(len(self.blocks), 1)
         blocks = zip(self.blocks, parts, strict=True)
         pieces = [block(part.contiguous(), inputs, rows.keys, batch, fitted) for block, part in blocks]
         result = torch.cat(pieces, 1) if len(pieces) > 1 else pieces[0]
-        return (torch.where(values.isnan(), values, result) if missing else result), state
+        return (torch.where(values.isnan(), values, result) if missing else result), latent
 
     @classmethod
     def fit(
@@ -107,7 +98,7 @@ class Stage:
     ) -> tuple["Stage", Findings]:
         """`done` is called with each finished share of the work."""
         generator, target = settings.generator, Target.of(rows, settings.reference)
-        genes = _state_genes(values, settings.state_genes)
+        genes = _latent_genes(values, settings.latent_genes)
         filled = values if len(genes) == values.shape[1] else values[:, genes]
         fill, coverage = rows.means(filled), torch.ones_like(filled[0])
         if fill.isnan().any():
@@ -128,10 +119,10 @@ class Stage:
         centre = filled.mean(0)
         points = filled @ first.axes - centre @ first.axes
         encoder = Encoder.fit(points, rows, target, first, trust, generator)
-        state, member = encoder(points, rows)
-        spread = state.std(0) + 1e-6
+        latent, member = encoder(points, rows)
+        spread = latent.std(0) + 1e-6
         scale = (spread * spread.mean() * len(spread)).sqrt()
-        self = cls(genes, fill, centre, first.axes, encoder, scale, rows.means(points - state), target.reference)
+        self = cls(genes, fill, centre, first.axes, encoder, scale, rows.means(points - latent), target.reference)
         findings = Findings(found, first.ratio, _overlap(member, rows, target), member.argmax(1))
         done(0.3)
 
@@ -139,7 +130,7 @@ class Stage:
         if not (settings.genes and (found or removes)):
             done(0.7)
             return self, findings
-        rank = state.shape[1]
+        rank = latent.shape[1]
         priors = (
             (1, 0.005),
             (rank, 0.1),
@@ -147,8 +138,8 @@ class Stage:
             (rows.protected.shape[1] + rows.depth.shape[1], 0.01),
             (rank, 0.1),
         )
-        precision = torch.cat([state.new_full((n,), p) for n, p in (*priors, (rows.removed.shape[1], 0.01))])
-        problem = Problem(self._inputs(points, state, member, rows), precision, rank, rows, target, found, generator)
+        precision = torch.cat([latent.new_full((n,), p) for n, p in (*priors, (rows.removed.shape[1], 0.01))])
+        problem = Problem(self._inputs(points, latent, member, rows), precision, rank, rows, target, found, generator)
         flip = special and (second.found or removes or depth_differs(pattern, member, rows, target))
         zeros = Zeros(nonnegative, special, flip, settings.fade)
         count = -(-values.shape[1] // BLOCK_GENES)

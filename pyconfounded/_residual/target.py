@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .linalg import eye, gram_inverse
+from .._numerics.linalg import eye, gram_inverse
 from .rows import Rows
 
 

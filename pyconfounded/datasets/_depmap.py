@@ -2,9 +2,9 @@
 
 from anndata import AnnData
 
-from .._annotated import Names
-from .._design import as_names
-from .._files import PathLike
+from .._anndata.inputs import Names
+from .._core.design import as_names
+from .._core.files import PathLike
 from ._files import cohort, column_of, download, joined, numbers, read_labels, read_table
 
 EXPRESSION = ("CCLE_expression.csv", "https://ndownloader.figshare.com/files/34989919", None)

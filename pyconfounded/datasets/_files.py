@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._files import PathLike, existing
+from .._core.files import PathLike, existing
+from .._core.messages import listed, log, warn
+from .._io.tables.table import read_grid
 from .._lasso.targets import in_valid_groups
-from .._messages import listed, log, warn
 
 
 def download(name: str, address: str, sha256: str | None, cache: PathLike | None) -> Path:
@@ -27,7 +28,7 @@ def download(name: str, address: str, sha256: str | None, cache: PathLike | None
 
 
 def read_table(path: PathLike, **options: Any) -> pd.DataFrame:
-    """Comma-separated if the name has .csv, and else tab-separated."""
+    """A cohort's matrix. `pc.read` takes twice as long on it, and holds every cell's text, which is gigabytes."""
     path = existing(path)
     try:
         return pd.read_csv(path, sep="," if ".csv" in path.suffixes else "\t", **options)
@@ -36,8 +37,9 @@ def read_table(path: PathLike, **options: Any) -> pd.DataFrame:
 
 
 def read_labels(path: PathLike) -> pd.DataFrame:
-    """Text as typed, so that a code "NA" stays one."""
-    return read_table(path, dtype=str, keep_default_na=False, na_values=[""])
+    """A sheet, however it was saved. Text stays as typed, so that a code "NA" is one."""
+    grid = read_grid(existing(path))
+    return pd.DataFrame(grid.text(range(grid.height), range(len(grid.header))), columns=grid.header).replace("", None)
 
 
 def numbers(table: pd.DataFrame, path: PathLike) -> pd.DataFrame:

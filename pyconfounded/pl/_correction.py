@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._annotated import Names
-from .._messages import require
-from .._views import RAW, views_of
+from .._anndata.inputs import Names
+from .._anndata.views import RAW, views_of
+from .._core.messages import require
 from ._style import colours, grid, in_order, text
 
 _PANELS = {

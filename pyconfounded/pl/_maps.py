@@ -7,10 +7,10 @@ import numpy as np
 from anndata import AnnData
 from sklearn.manifold import TSNE
 
-from .._annotated import Names
-from .._design import as_names
+from .._anndata.inputs import Names
+from .._anndata.views import Views, views_of
+from .._core.design import as_names
 from .._metrics.scores import leading_components
-from .._views import Views, views_of
 from ._style import grid, scatter, text
 
 SAMPLES = 2000

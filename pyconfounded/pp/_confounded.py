@@ -1,18 +1,16 @@
 """The main call."""
 
-from contextlib import ExitStack
 from typing import Any
 
 import pandas as pd
 from anndata import AnnData
 
-from .. import _dask
-from .._annotated import Names, check_key, design_of, matrix_of, record
-from .._design import Design, as_names, label, nested
-from .._files import PathLike, atomic, check_apart
-from .._io.stores import check_store_name, source_file, write_result
-from .._matrix import check_memory, is_dask, same_format
-from .._messages import listed, require, warn
+from .._anndata.inputs import Names, check_annotated, design_of
+from .._core.design import Design, as_names, nested
+from .._core.files import PathLike
+from .._core.memory import check_memory
+from .._core.messages import listed, require, warn
+from .._core.spelling import arg
 from .._paper.options import Paper
 
 
@@ -30,7 +28,7 @@ def _warn_of_nested_columns(obs: pd.DataFrame, design: Design) -> None:
     if lost:
         warn(
             f"Each batch holds one value of {listed(lost)}, so those differences are removed along with the batch "
-            "effect. If they are biology, keep them with `protect=`, which needs several batches per group."
+            f"effect. If they are biology, keep them with {arg('protect')}, which needs several batches per group."
         )
 
 
@@ -105,47 +103,20 @@ def confounded(
     `uns[key_added]`
         `version`, `params`, `diagnostics` and `losses`, which docs/python.md lists.
     """
-    from .._estimator import Confounded  # torch takes seconds to import
+    # These import torch, which takes seconds.
+    from .._anndata.results import Task
+    from .._correction.correction import Correction
+    from .._correction.options import Options
 
-    matrix, design = matrix_of(adata, layer, lazy=True), design_of(adata, batch_key, protect, remove)
-    require(output, ("both", "embedding"), "output")
-    check_key(key_added, layer)
+    check_annotated(adata)
+    task = Task(adata, design_of(adata, batch_key, protect, remove), layer, key_added, output, out, save_model, copy)
     if isinstance(mask_var, str):
         require(mask_var, adata.var.columns, "var column")
         mask_var = adata.var[mask_var].to_numpy()
-    given = adata.X if layer is None else adata.layers[layer]
-    check_apart([out, save_model], [source_file(given)])
-    if out is not None:
-        check_store_name(out)
-    elif output == "both" and not is_dask(given):
-        check_memory(matrix, dense=method != "residual")
-
-    columns = {"batch_key": list(design.batch), "protect": as_names(protect), "remove": as_names(remove)}
-    options: dict[str, Any] = {"method": method, "reference": reference, "scale": scale, "mask_var": mask_var}
-    model = Confounded(device=device, random_state=random_state, **options).set_params(**columns)
-    model._fit(matrix, adata.var_names, design, state_only=output == "embedding" and save_model is None)
-    if model.diagnostics_["corrected"]:
-        _warn_of_nested_columns(adata.obs, design)
-
-    params = columns | options | {"scale": model.scale_, "output": output, "random_state": model._model.seed}
-    params |= {"layer": layer, "reference": None if reference is None else label(reference)}
-    if method != "residual":
-        params |= {"method": "paper"} | vars(method if isinstance(method, Paper) else Paper())
-    entry = record(params, diagnostics=model.diagnostics_, losses=model.losses_)
-    with ExitStack() as files:
-        if save_model is not None:
-            model.save(files.enter_context(atomic(save_model)))
-        if out is not None:
-            blocks = model._stream(matrix, None, design) if output == "both" else model._embed(matrix, design)
-            write_result(files.enter_context(atomic(out)), adata, layer, key_added, entry, blocks)
-            return None
-        if output == "both" and not is_dask(given):
-            fixed, state = model._transform(matrix, None, design)
-        else:
-            state = model._embed(matrix, design)
-            fixed = _dask.transform(model, given, design) if output == "both" else None
-    adata = (adata.to_memory(copy=True) if adata.isbacked else adata.copy()) if copy else adata
-    if fixed is not None:
-        adata.layers[key_added] = same_format(fixed, given)
-    adata.obsm[f"X_{key_added}"], adata.uns[key_added] = state, entry
-    return adata if copy else None
+    options = Options(as_names(batch_key), method, protect, remove, reference, scale, mask_var, random_state)
+    if options.paper and task.genes and out is None:
+        check_memory(task.data.matrix, dense=True)
+    correction = Correction.fit(task.data, options, device, genes=task.genes or save_model is not None)
+    if correction.diagnostics["corrected"]:
+        _warn_of_nested_columns(adata.obs, task.design)
+    return task.deliver(correction, device)

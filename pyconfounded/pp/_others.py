@@ -10,10 +10,13 @@ import pandas as pd
 import scipy.sparse as sp
 from anndata import AnnData
 
-from .. import _baselines, _rbridge
-from .._annotated import Names, check_key, design_of, matrix_of, record
-from .._matrix import check_memory
-from .._messages import warn
+from .. import _rbridge
+from .._anndata.entries import announce_losses, check_key, record
+from .._anndata.inputs import Names, copy_of, design_of, matrix_of
+from .._baselines import methods as baselines
+from .._core.memory import check_memory
+from .._core.messages import warn
+from .._core.spelling import arg
 
 Method = Callable[[np.ndarray, np.ndarray, np.ndarray | None], np.ndarray]
 _SHARED = """
@@ -54,12 +57,13 @@ def run(
     if counts := name == "combat_seq":
         _check_counts(values)
     if (varies := np.fmax.reduce(values) > np.fmin.reduce(values)).any():
-        fixed = method(values[:, varies], design.combined().codes.astype(int), _baselines.covariates_of(design))
+        fixed = method(values[:, varies], design.combined().codes.astype(int), baselines.covariates_of(design))
         values[:, varies] = np.where(np.isnan(fixed), values[:, varies], fixed)
     values = values.astype(
         np.result_type(matrix.dtype, np.int32 if counts and matrix.dtype.kind != "f" else np.float32)
     )
-    adata = adata.copy() if copy else adata
+    adata = copy_of(adata) if copy else adata
+    announce_losses(adata, key_added, [("layers", key_added), ("uns", key_added)])
     adata.layers[key_added] = type(matrix)(values) if counts and sp.issparse(matrix) else values
     columns = {"batch_key": list(design.batch), "protect": list(design.protect)}
     adata.uns[key_added] = record({"method": name, "engine": engine, "layer": layer} | columns)
@@ -69,14 +73,14 @@ def run(
 def _check_counts(values: np.ndarray) -> None:
     if not ((values >= 0) & (values == np.floor(values))).all():
         raise ValueError(
-            "ComBat-seq needs counts, with none missing. Name their layer with `layer=`, or use pp.combat."
+            f"ComBat-seq needs counts, with none missing. Name their layer with {arg('layer')}, or use ComBat."
         )
 
 
 def _scanpy_combat(values: np.ndarray, batch: np.ndarray, covariates: np.ndarray | None) -> np.ndarray:
     import scanpy as sc
 
-    _baselines.check_separable(batch, covariates)
+    baselines.check_separable(batch, covariates)
     if np.isnan(values).any() or np.bincount(batch).min() < 2:
         raise ValueError("scanpy's ComBat takes no missing values or one-sample batches. Install R and sva for those.")
     obs = pd.DataFrame(covariates, index=range(len(batch))).add_prefix("covariate").rename(index=str)
@@ -96,7 +100,7 @@ def combat(
     copy: bool = False,
 ) -> AnnData | None:
     """Correct log-scale values with `sva::ComBat`, or with scanpy's ComBat where R is missing. The result is dense."""
-    method: Method = partial(_baselines.in_r, "combat")
+    method: Method = partial(baselines.in_r, "combat")
     if missing := _rbridge.why_missing("combat"):
         warn(f"Using scanpy's ComBat in place of sva::ComBat. {missing}")
         method = _scanpy_combat
@@ -113,7 +117,7 @@ def combat_seq(
     copy: bool = False,
 ) -> AnnData | None:
     """Correct counts with `sva::ComBat_seq`. The result is counts, and sparse if the input is."""
-    method = partial(_baselines.in_r, "combat_seq")
+    method = partial(baselines.in_r, "combat_seq")
     return run(method, "combat_seq", "R", adata, batch_key, protect, layer, key_added, copy)
 
 
@@ -127,7 +131,7 @@ def limma(
     copy: bool = False,
 ) -> AnnData | None:
     """Correct log-scale values with `limma::removeBatchEffect`. The result is dense."""
-    return run(partial(_baselines.in_r, "limma"), "limma", "R", adata, batch_key, protect, layer, key_added, copy)
+    return run(partial(baselines.in_r, "limma"), "limma", "R", adata, batch_key, protect, layer, key_added, copy)
 
 
 def sva(
@@ -147,8 +151,8 @@ def sva(
 
     def method(values: np.ndarray, _: np.ndarray, covariates: np.ndarray | None) -> np.ndarray:
         if covariates is None:
-            warn("With nothing protected, SVA removes the strongest biology too. Name it with `protect=`.")
-        return _baselines.sva(values, covariates, random_state)
+            warn(f"With nothing protected, SVA removes the strongest biology too. Name it with {arg('protect')}.")
+        return baselines.sva(values, covariates, random_state)
 
     return run(method, "sva", "R", adata, batch_key, protect, layer, key_added, copy)
 
@@ -163,7 +167,7 @@ def scale_batches(
     copy: bool = False,
 ) -> AnnData | None:
     """Map each batch's range of each gene onto the overall range. A batch without a range keeps its values."""
-    return run(_baselines.scale_batches, "scale_batches", "Python", adata, batch_key, protect, layer, key_added, copy)
+    return run(baselines.scale_batches, "scale_batches", "Python", adata, batch_key, protect, layer, key_added, copy)
 
 
 for _function in (combat, combat_seq, limma, sva, scale_batches):

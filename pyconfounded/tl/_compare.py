@@ -1,7 +1,9 @@
 """Correct with several methods, and score them side by side."""
 
 import time
+import warnings
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain, count
 from typing import Any
 
 import numpy as np
@@ -9,13 +11,19 @@ import pandas as pd
 import torch
 from anndata import AnnData
 
-from .. import _baselines, _rbridge, _scale, pp
-from .._annotated import Names, check_key, design_of, matrix_of
-from .._design import as_names
-from .._matrix import as_matrix, check_finite, check_memory, dense_rows
-from .._messages import log, require, warn
+from .. import _rbridge, pp
+from .._anndata.entries import check_key, slots_of
+from .._anndata.inputs import Names, design_of, matrix_of
+from .._anndata.views import RAW, groups_of
+from .._baselines import methods as baselines
+from .._core import scale as scales
+from .._core.design import as_names
+from .._core.lazy import as_matrix
+from .._core.matrix import check_finite, dense_rows
+from .._core.memory import check_memory
+from .._core.messages import listed, log, require, warn
+from .._core.spelling import arg
 from .._paper.options import Paper
-from .._views import RAW, groups_of
 from ..pp import _others
 from ._evaluate import evaluate
 
@@ -34,7 +42,7 @@ def _named(methods: Methods | None, adata: AnnData, scale: str) -> dict[str, Met
         given = [methods] if isinstance(methods, str | Paper) or callable(methods) else list(methods)
         names = [m if isinstance(m, str) else getattr(m, "__name__", type(m).__name__.lower()) for m in given]
         if len(set(names)) < len(names):
-            raise ValueError("Two methods have one name. Pass `methods` as a dict from names to methods.")
+            raise ValueError(f"Two methods have one name. Pass {arg('methods')} as a dict from names to methods.")
         methods = dict(zip(names, given, strict=True))
     for name, method in methods.items():
         if name == RAW:
@@ -57,18 +65,23 @@ def _built_in(method: str | Paper, adata: AnnData, scale: str, seed: int, **shar
     if scale != "log" and method != "combat_seq":  # the rest expect logs
         check_memory(matrix := matrix_of(adata, shared["layer"]), dense=True)
         raw = torch.as_tensor(dense_rows(matrix, slice(None)))
-        logs = _scale.Scale.fit(scale, raw)
+        logs = scales.Scale.fit(scale, raw)
         adata, shared["layer"] = (
             AnnData(logs.to_log(raw).numpy(), obs=adata.obs.reset_index(drop=True).rename(index=str)),
             None,
         )
     if method == "mmd_resnet":
-        _others.run(lambda x, b, _: _baselines.mmd_resnet(x, b, seed), method, "Python", adata, copy=False, **shared)
+        _others.run(lambda x, b, _: baselines.mmd_resnet(x, b, seed), method, "Python", adata, copy=False, **shared)
     else:
         getattr(pp, method)(adata, **shared, **({"random_state": seed} if method == "sva" else {}))
     if logs:
         source.layers[key] = logs.restore(torch.as_tensor(adata.layers[key]), raw, seed).numpy()
         source.uns[key] = adata.uns[key]
+
+
+def _clear(adata: AnnData, name: str) -> None:
+    for part, own in [*slots_of(adata, name), ("obsm", name)]:
+        getattr(adata, part).pop(own, None)
 
 
 def _own(function: Callable[[AnnData], Any], adata: AnnData, name: str, layer: str | None) -> None:
@@ -80,8 +93,8 @@ def _own(function: Callable[[AnnData], Any], adata: AnnData, name: str, layer: s
     check_finite(result := as_matrix(result))
     if result.shape[0] != adata.n_obs:
         raise TypeError(f"The method {name!r} returned the shape {result.shape}. It needs a row for each sample.")
+    _clear(adata, name)
     (adata.layers if result.shape == adata.shape else adata.obsm)[name] = result
-    (adata.obsm if result.shape == adata.shape else adata.layers).pop(name, None)
 
 
 def compare(
@@ -95,6 +108,8 @@ def compare(
     random_state: int = 0,
 ) -> pd.DataFrame:
     """Correct with each method, store its result under its name, and `evaluate` them all.
+
+    Nothing in `adata` is replaced: where a name is taken, the result gets a number, as in `"confounded_2"`.
 
     Parameters
     ----------
@@ -112,12 +127,54 @@ def compare(
     -------
     The table of `evaluate`, with `seconds`. A built-in method that can't handle the design is left out, with a warning.
     """
-    scale = _scale.choose(matrix_of(adata, layer), "auto")
+    results = _workspace(adata, layer)
+    table, _ = run_and_score(results, batch_key, label_key, methods, protect, layer, random_state)
+    for name in table.index[table["seconds"].notna()]:
+        _keep(results, adata, name)
+    return table
+
+
+def _workspace(adata: AnnData, layer: str | None) -> AnnData:
+    """An AnnData that shares the matrices, and in which methods may replace results."""
+    matrix_of(adata, layer, lazy=True)
+    layers = {name: matrix for name, matrix in adata.layers.items() if name is not None}
+    with warnings.catch_warnings(action="ignore"):  # of names that repeat
+        return AnnData(
+            adata.X, adata.obs.copy(), adata.var.copy(), dict(adata.uns), obsm=dict(adata.obsm), layers=layers
+        )
+
+
+def _keep(results: AnnData, adata: AnnData, name: str) -> None:
+    """Hand a method's result to the user, under a name that holds nothing yet."""
+    free = (
+        key
+        for key in chain([name], (f"{name}_{at}" for at in count(2)))
+        if not slots_of(adata, key) and key not in adata.obsm
+    )
+    if (key := next(free)) != name:
+        log.info(f"The AnnData has a {name!r} already, which stays as it is. This comparison's is {key!r}.")
+    for part, own in [*slots_of(results, name), *[("obsm", name)] * (name in results.obsm)]:
+        getattr(adata, part)[key if own == name else f"X_{key}"] = getattr(results, part)[own]
+
+
+def run_and_score(
+    adata: AnnData,
+    batch_key: Names,
+    label_key: str | None,
+    methods: Methods | None,
+    protect: Names,
+    layer: str | None,
+    random_state: int,
+) -> tuple[pd.DataFrame, dict[str, str]]:
+    """`compare`, in an AnnData of our own. Also gives the layer or embedding that holds each row's result."""
+    scale = scales.choose(matrix_of(adata, layer), "auto")
     design_of(adata, batch_key, protect).check(None)
     if label_key is not None:
         groups_of(adata, label_key)
     named, seconds = _named(methods, adata, scale), {}
     stored = {name: method for name, method in named.items() if isinstance(method, str) and method not in BUILT_IN}
+    if both := set(stored.values()) & (named.keys() - stored.keys()):
+        raise ValueError(f"{listed(both)} names a stored result and a new one. Call the method something else.")
     for name in named.keys() - stored.keys():
         check_key(name, layer)
     for name, method in named.items():
@@ -128,6 +185,7 @@ def compare(
         if callable(method):
             _own(method, adata, name, layer)
         else:
+            _clear(adata, name)
             shared = {"batch_key": batch_key, "protect": as_names(protect), "layer": layer, "key_added": name}
             try:
                 _built_in(method, adata, scale, random_state, **shared)
@@ -139,6 +197,5 @@ def compare(
     layers, embeddings = ([key for key in keys.values() if (key in adata.layers) == kind] for kind in (True, False))
     options: dict[str, Any] = {"layer": layer, "random_state": random_state}
     table = evaluate(adata, batch_key, label_key, layers=layers, embeddings=embeddings, **options)
-    return (
-        table.loc[[RAW, *keys.values()]].set_axis([RAW, *keys]).assign(seconds=pd.Series(seconds)).rename_axis("name")
-    )
+    table = table.loc[[RAW, *keys.values()]].set_axis([RAW, *keys]).assign(seconds=pd.Series(seconds))
+    return table.rename_axis("name"), keys

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._annotated import Names, design_of
-from .._design import check_batches, cross_table
-from .._messages import listed, warn
+from .._anndata.inputs import Names, design_of
+from .._anndata.views import RAW, View, groups_of, views_of
+from .._core.design import check_batches, cross_table
+from .._core.messages import listed, warn
 from .._metrics import design, scores
-from .._views import RAW, View, groups_of, views_of
 
 SAMPLES = 2000
 CLASSIFIED_VALUES = 2**22

@@ -12,15 +12,16 @@ from anndata import AnnData
 from joblib import Parallel, delayed, effective_n_jobs
 
 from .. import _rbridge
-from .._annotated import Names, matrix_of, obs_columns
-from .._design import Design, as_names, check_batches, labels
-from .._files import PathLike
+from .._anndata.inputs import Names, matrix_of, obs_columns
+from .._core.design import Design, as_names, check_batches, labels
+from .._core.files import PathLike
+from .._core.matrix import stored_values
+from .._core.messages import listed, log, progress, require, warn
+from .._core.spelling import arg
 from .._lasso import fold, targets
 from .._lasso.features import CORRECTIONS, Samples
 from .._lasso.optimizers import OPTIMIZERS
 from .._lasso.store import KEYS, Store
-from .._matrix import stored_values
-from .._messages import listed, log, progress, require, warn
 
 BYTES_PER_VALUE = 24  # of one fit at a time, most of it liblinear's two copies of the training half
 
@@ -70,18 +71,22 @@ def _check(settings: dict[str, Any], names: list[str], optimizers: list[str], de
     if "glmnet" in optimizers:
         _rbridge.require("glmnet")
     if device is not None:
-        from .._devices import choose_device
+        from .._core.devices import choose_device
 
         choose_device(device)
     require(settings["correct"] or CORRECTIONS[0], CORRECTIONS, "correction")
     if bool(settings["correct"]) != bool(settings["batch_key"]):
-        raise ValueError("`correct` and `batch_key` go together. To test on whole batches, give `hold_out`.")
+        raise ValueError(
+            f"{arg('correct')} and {arg('batch_key')} go together. To test on whole batches, give {arg('hold_out')}."
+        )
     if settings["filter_groups"] and not settings["stratify_key"]:
-        raise ValueError("`filter_groups` needs the groups. Name their column with `stratify_key`.")
+        raise ValueError(f"{arg('filter_groups')} needs the groups. Name their column with {arg('stratify_key')}.")
     if settings["n_folds"] < 2 or settings["n_repeats"] < 1 or settings["random_state"] < 0:
-        raise ValueError("`n_folds` must be 2 or more, `n_repeats` 1 or more, and `random_state` 0 or more.")
+        raise ValueError(
+            f"{arg('n_folds')} must be 2 or more, {arg('n_repeats')} 1 or more, and {arg('random_state')} 0 or more."
+        )
     if (grid := settings["penalties"]) is not None and not (grid and all(0 < value < np.inf for value in grid)):
-        raise ValueError("`penalties` must be numbers above 0.")
+        raise ValueError(f"{arg('penalties')} must be numbers above 0.")
 
 
 def _tidy(tables: list[pd.DataFrame], settings: dict[str, Any], failed: dict[str, str]) -> pd.DataFrame:
@@ -230,7 +235,7 @@ def lasso_results(path: PathLike) -> pd.DataFrame:
 def of_target(results: pd.DataFrame, target: str | None) -> pd.DataFrame:
     studied = results["target"].unique()
     if target is None and len(studied) > 1:
-        raise ValueError(f"The study has the targets {listed(studied)}. Choose one with `target=`.")
+        raise ValueError(f"The study has the targets {listed(studied)}. Choose one with {arg('target')}.")
     require(target := studied[0] if target is None else target, studied, "target")
     return results[results["target"] == target]
 

@@ -8,9 +8,10 @@ import pandas as pd
 from anndata import AnnData
 from scipy.special import expit
 
+from .._core.messages import listed, require
+from .._core.spelling import missing_mark
 from .._lasso import optimizers
 from .._lasso.features import Features
-from .._messages import listed, require
 from ._lasso import check_complete, of_target, samples_of, truth_of
 
 
@@ -37,7 +38,7 @@ class LassoModel:
         check_complete(adata, rows, [*settings["covariates"], settings["stratify_key"], settings["batch_key"]])
         if not adata.var_names.equals(self._genes):
             if len(missing := self._genes.difference(adata.var_names)):
-                raise ValueError(f"The data lacks the genes {listed(missing)}. Add them as NaN.")
+                raise ValueError(f"The data lacks the genes {listed(missing)}. Add them as {missing_mark()}.")
             if not adata.var_names.is_unique or not self._genes.is_unique:
                 raise ValueError("Some gene names repeat, so genes match by position. Give them in the fitted order.")
             samples.matrix = samples.matrix[:, adata.var_names.get_indexer(self._genes)]

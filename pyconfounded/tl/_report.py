@@ -14,12 +14,12 @@ from anndata import AnnData
 from natsort import natsorted
 
 from .. import __version__, pl
-from .._annotated import Names, design_of, rows_of
-from .._design import as_names
-from .._files import PathLike, atomic, check_writable
-from .._messages import warn
-from .._views import RAW, sample_rows
-from ._compare import Methods, compare
+from .._anndata.inputs import Names, design_of, files_of, rows_of
+from .._anndata.views import sample_rows
+from .._core.design import as_names
+from .._core.files import PathLike, atomic, check_apart, check_writable
+from .._core.messages import warn
+from ._compare import Methods, run_and_score
 from ._evaluate import check_design
 from ._verdict import verdict
 
@@ -63,22 +63,18 @@ def report(
     The arguments are those of `compare`, whose table is returned, with the verdict in `attrs["verdict"]`. The methods
     run on a copy of at most 10,000 samples, so `adata` stays as it is.
     """
+    check_apart([path], files_of(adata))
     path, batch = check_writable(path), design_of(adata, batch_key).combined()
     design = None if label_key is None else check_design(adata, batch_key, label_key)
     rows = sample_rows(batch, SAMPLES, random_state)
     shared: dict[str, Any] = {"layer": layer, "random_state": random_state}
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
         data = rows_of(adata, rows)
-        table = compare(data, batch_key, label_key, methods=methods, protect=protect, **shared)
+        table, keys = run_and_score(data, batch_key, label_key, methods, protect, **shared)
     notes = list(dict.fromkeys(str(note.message) for note in caught if "below chance" not in str(note.message)))
     for note in notes:
         warn(note)
     best, lines = verdict(table, design.verdict if design else None)
-    # A method that only renames a layer or an embedding is stored under that one's key.
-    keys = {
-        name: methods[name] if isinstance(methods, dict) and name not in {*data.layers, *data.obsm} else name
-        for name in table.index.drop(RAW)
-    }
 
     def picture(plot: Any, names: list[str]) -> str:
         layers, embeddings = ([keys[n] for n in names if (keys[n] in data.layers) == kind] for kind in (True, False))

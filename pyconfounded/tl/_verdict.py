@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from .._views import RAW
+from .._anndata.views import RAW
 
 CLEAR_LEAK = 0.3
 LEAST_DETAIL = 0.6

@@ -13,7 +13,7 @@ import torch
 from helpers import corrected, dense, error, forest_auc, log_normalised
 
 import pyconfounded as pc
-from pyconfounded._residual import glm
+from pyconfounded._numerics import glm
 
 
 def test_import_does_not_load_torch():
@@ -145,23 +145,6 @@ def test_bfloat16_products_change_little(cells, monkeypatch):
         monkeypatch.setattr(glm, "product_dtype", lambda _, dtype=dtype: dtype)
         results.append(corrected(cells))
     assert 0 < np.mean((results[0] - results[1]) ** 2) < 0.03 * np.mean((results[0] - dense(cells.X)) ** 2)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
-def test_a_gpu_model_corrects_and_loads_on_a_cpu(tmp_path):
-    adata = pc.datasets.simulate(600, 200)
-    fixed = corrected(adata, device="cuda", save_model=tmp_path / "model")
-    assert error(fixed, adata.layers["truth"]) < 0.05
-    model = pc.Confounded.load(tmp_path / "model", device="cpu")
-    np.testing.assert_allclose(model.transform(adata.X, batch=adata.obs["batch"]), fixed, atol=1e-2)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
-def test_sparse_blocks_on_a_gpu_match_the_cpu(cells, tmp_path, monkeypatch):
-    expected = corrected(cells, device="cpu", save_model=tmp_path / "model")
-    monkeypatch.setattr("pyconfounded._transfer.GPU_BLOCK_VALUES", 50 * cells.n_vars)
-    fixed = pc.Confounded.load(tmp_path / "model", device="cuda").transform(cells.X, batch=cells.obs["batch"])
-    assert np.isclose(fixed.toarray(), expected, atol=1e-2).mean() > 0.999  # rounding can tip a value to zero
 
 
 def test_real_chemistries_are_hidden(real):

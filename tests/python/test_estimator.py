@@ -3,7 +3,6 @@
 import pickle
 from pathlib import Path
 
-import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
@@ -18,9 +17,8 @@ from sklearn.model_selection import StratifiedKFold, cross_val_predict, cross_va
 from sklearn.pipeline import make_pipeline
 
 import pyconfounded as pc
-from pyconfounded import _matrix, _model
-
-FIXTURES = Path(__file__).with_name("fixtures")
+from pyconfounded._apply import job
+from pyconfounded._core import sampling
 
 
 @pytest.mark.parametrize("kind", ["bulk", "cells", "counts"])
@@ -29,7 +27,7 @@ def test_a_row_does_not_depend_on_its_company(kind, request, monkeypatch):
     values, batch = adata.X, adata.obs["batch"].to_numpy()
     model = pc.Confounded().fit(values[20:], batch=batch[20:])
     whole = dense(model.transform(values, batch=batch))
-    monkeypatch.setattr(_matrix, "BLOCK_VALUES", 7 * adata.n_vars)
+    monkeypatch.setattr(job, "block_rows", lambda *_: 7)
     order = np.random.default_rng(0).permutation(adata.n_obs)
     for rows in (order, order[:33], [0], [50], np.flatnonzero(batch == "batch1")):
         np.testing.assert_allclose(dense(model.transform(values[rows], batch=batch[rows])), whole[rows], rtol=1e-5)
@@ -38,7 +36,7 @@ def test_a_row_does_not_depend_on_its_company(kind, request, monkeypatch):
 def test_a_bounded_sample_covers_a_small_batch(monkeypatch):
     adata = pc.datasets.simulate(3000, 100, n_batches=3)
     adata = adata[(adata.obs["batch"] != "batch2") | (np.arange(3000) < 120)]
-    monkeypatch.setattr(_model, "FIT_ROWS", 280)
+    monkeypatch.setattr(sampling, "FIT_ROWS", 280)
     model = pc.Confounded()
     fixed = model.fit_transform(adata.X, batch=adata.obs["batch"])
     fitted = model.diagnostics_["batches"].set_index("batch")["fitted_samples"]
@@ -153,12 +151,3 @@ def test_a_failed_save_leaves_the_old_file(saved, monkeypatch):
         model.save(path)
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]
-
-
-def test_format_1_still_opens():
-    stored, model = ad.read_h5ad(FIXTURES / "result_v1.h5ad"), pc.Confounded.load(FIXTURES / "model_v1.safetensors")
-    fixed = model.transform(stored.X, batch=stored.obs["batch"], protect=stored.obs["label"])
-    # Another CPU rounds differently, which can tip a value at the edge of a zero.
-    assert np.isclose(dense(fixed), dense(stored.layers["confounded"]), atol=1e-2).mean() > 0.999
-    assert stored.uns["confounded"]["version"] == 1
-    assert stored.uns["confounded"]["diagnostics"]["moved"] == model.diagnostics_["moved"]

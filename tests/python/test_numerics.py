@@ -6,7 +6,7 @@ import torch
 from scipy import stats
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from pyconfounded._residual import draws, glm, linalg
+from pyconfounded._numerics import draws, glm, normal
 from pyconfounded._residual.scores import normal_scores
 
 
@@ -26,8 +26,8 @@ def test_masked_regression_matches_scikit_learn(logistic, monkeypatch):
 
 def test_normal_functions_match_scipy():
     scores = torch.linspace(-4, 4, 101)
-    np.testing.assert_allclose(linalg.normal_cdf(scores), stats.norm.cdf(scores), rtol=1e-4)
-    np.testing.assert_allclose(linalg.normal_quantile(linalg.normal_cdf(scores)), scores, atol=1e-3)
+    np.testing.assert_allclose(normal.normal_cdf(scores), stats.norm.cdf(scores), rtol=1e-4)
+    np.testing.assert_allclose(normal.normal_quantile(normal.normal_cdf(scores)), scores, atol=1e-3)
 
 
 def test_keyed_draws_are_uniform_and_independent():

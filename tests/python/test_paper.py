@@ -86,7 +86,7 @@ def test_constant_genes_missing_values_and_counts(bulk, counts, scaling):
 
 
 def test_what_it_cannot_do_is_refused(bulk):
-    with pytest.raises(ValueError, match="has no protect"):
+    with pytest.raises(ValueError, match="has no `protect`"):
         corrected(bulk, method="paper", protect="label")
     for wrong in ({"iterations": 0}, {"scaling": "log"}, {"learning_rate": 0}, {"code_size": 2.5}):
         with pytest.raises(ValueError, match=next(iter(wrong))):

@@ -9,7 +9,7 @@ import pytest
 import scanpy as sc
 
 import pyconfounded as pc
-from pyconfounded._io import grid
+from pyconfounded._io.tables import grid
 
 TIDY = """Sample,Batch,code,TP53,NA,EGFR
 s1,NA,007,1.5,2.25,-3.0

@@ -19,9 +19,11 @@ from distributed import Client, LocalCluster
 from helpers import dense
 
 import pyconfounded as pc
-from pyconfounded import _dask, _matrix, _model, _transfer
-from pyconfounded._annotated import design_of
+from pyconfounded._anndata.inputs import design_of
+from pyconfounded._apply import dask, job
 from pyconfounded._cli import main
+from pyconfounded._core import lazy, sampling
+from pyconfounded._correction.correction import Correction, Data
 from pyconfounded._io import stores
 from pyconfounded._io.stores import open_matrix
 
@@ -30,9 +32,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*[Zz]arr")
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(_matrix, "STREAM_VALUES", 4000)
+    monkeypatch.setattr(lazy, "STREAM_VALUES", 4000)
     monkeypatch.setattr(stores, "CHUNK_VALUES", 1024)
-    monkeypatch.setattr(_model, "FIT_ROWS", 160)
+    monkeypatch.setattr(sampling, "FIT_ROWS", 160)
 
 
 @pytest.fixture(params=["sparse", "dense"])
@@ -75,8 +77,10 @@ def test_packed_blocks_of_any_size_read_back_exactly(seed, tmp_path):
     values = sp.random(1500, 40, 0.2, "csr", random_state=seed, dtype=[np.float32, np.float64][seed % 2])
     source = ad.read_h5ad(stored(ad.AnnData(values), tmp_path / "in.h5ad"), "r")
     ends = [0, *np.sort(rng.integers(1500, size=seed**2)), 1500]
-    blocks = ((values[start:end], np.zeros((end - start, 1))) for start, end in pairwise(ends))
-    stores.write_result(tmp_path / "out.h5ad", source, None, "copy", {}, blocks)
+    with stores.writing(tmp_path / "out.h5ad", source.X) as writer:
+        writer.copy(source, None)
+        for start, end in pairwise(ends):
+            writer.append("layers/copy", values.shape, values[start:end])
     assert (ad.read_h5ad(tmp_path / "out.h5ad").layers["copy"] != values).nnz == 0
 
 
@@ -85,7 +89,7 @@ def test_threads_change_nothing_and_torch_keeps_its_number(atlas, monkeypatch, r
     expected = model.transform(atlas.X, batch=atlas.obs["batch"])
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(3)
-    monkeypatch.setattr(_transfer, "block_rows", lambda *_: 17)
+    monkeypatch.setattr(job, "block_rows", lambda *_: 17)
     np.testing.assert_allclose(dense(model.transform(atlas.X, batch=atlas.obs["batch"])), dense(expected), atol=5e-4)
     with ThreadPoolExecutor(1) as later:
         assert (torch.get_num_threads(), later.submit(torch.get_num_threads).result()) == (3, 3)
@@ -125,11 +129,11 @@ def test_a_bad_value_late_in_the_file_leaves_no_output(bulk, tmp_path, capsys):
     assert {path.name for path in tmp_path.iterdir()} == {"model", "in.h5ad"}
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_an_interrupted_run_leaves_the_input_alone(bulk, stop, tmp_path):
     before = stored(bulk, tmp_path / "in.h5ad").read_bytes()
     words = [sys.executable, "-m", "pyconfounded", "correct", "in.h5ad", "--method", "paper"]
-    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job inherits an ignored SIGINT
+    listen = partial(signal.signal, stop, signal.SIG_DFL)  # a background job inherits ignored signals
     with subprocess.Popen(words, cwd=tmp_path, stderr=subprocess.PIPE, text=True, preexec_fn=listen) as process:
         while len(list(tmp_path.iterdir())) < 2 and process.poll() is None:
             time.sleep(0.1)
@@ -157,11 +161,12 @@ def test_a_cluster_survives_a_killed_worker(cells, tmp_path):
         assert main(list(map(str, words))) == 0
         assert_same(pc.read(tmp_path / "out.zarr"), cells)
 
-        model, source = pc.Confounded.load(tmp_path / "model"), partial(open_matrix, path, None)
-        blocks = _dask.stream(client, model, source, None, design_of(cells, "batch"))
+        model, source = Correction.load(tmp_path / "model", "cpu"), partial(open_matrix, path, None)
+        data = Data(lazy.Lazy(source()), None, design_of(cells, "batch"))
+        blocks = dask.Cluster(client, source).stream(model.job(data), "cpu")
         first = next(blocks)
         time.sleep(0.5)  # lets the workers hold finished blocks
         busiest = max(client.has_what().items(), key=lambda held: len(held[1]))[0]
         os.kill(client.run(os.getpid)[busiest], signal.SIGKILL)
-        fixed = sp.vstack([block for block, _ in [first, *blocks]])
+        fixed = sp.vstack([block.genes for block in [first, *blocks]])
     np.testing.assert_allclose(dense(fixed), dense(cells.layers["confounded"]), atol=5e-4)

@@ -1,0 +1,1 @@
+"""Take inputs out of an AnnData, and record results in it."""

@@ -1,0 +1,50 @@
+"""The names and the `uns` entry of a result."""
+
+from typing import Any
+
+from anndata import AnnData
+
+from .. import __version__
+from .._core.messages import listed, log, warn
+from .._core.spelling import arg
+
+UNS_VERSION = 1
+
+
+def check_key(key: str, layer: str | None) -> None:
+    if not key or "/" in key or key == layer:
+        raise ValueError(f"{arg('key_added')} must be a name without a slash, and not that of the input layer.")
+
+
+def record(params: dict[str, Any], **results: Any) -> dict[str, Any]:
+    """An `uns` entry. Older anndata can't store None, so settings that were not given are left out."""
+    given = {name: value for name, value in params.items() if value is not None}
+    return {"version": UNS_VERSION, "package_version": __version__, "params": given, **results}
+
+
+def entry_of(adata: AnnData, key: str) -> dict[str, Any] | None:
+    """The entry that this package recorded under that name."""
+    entry = adata.uns.get(key)
+    return entry if isinstance(entry, dict) and "package_version" in entry else None
+
+
+def corrections(adata: AnnData) -> list[str]:
+    """The layers that this package wrote."""
+    return [name for name in adata.uns if name in adata.layers and entry_of(adata, name)]
+
+
+def slots_of(adata: AnnData, key: str) -> list[tuple[str, str]]:
+    """The places of a result of that name that hold something."""
+    slots = [("layers", key), ("obsm", f"X_{key}"), ("uns", key)]
+    return [(part, name) for part, name in slots if name in getattr(adata, part)]
+
+
+def announce_losses(adata: AnnData, key: str, written: list[tuple[str, str]]) -> None:
+    """Say what a result that fills the slots `written` replaces, and what it leaves out of date."""
+    taken, ours = slots_of(adata, key), entry_of(adata, key) is not None
+    replaced, stale = ([f"{s[0]}[{s[1]}]" for s in taken if (s in written) == kind] for kind in (True, False))
+    if replaced:
+        tell, whose = (log.info, "an earlier result") if ours else (warn, "what was")
+        tell(f"This replaces {whose} in {listed(replaced)}. To keep both, give another {arg('key_added')}.")
+    if stale:
+        warn(f"This run leaves {listed(stale)} as an earlier one made it, so uns[{key!r}] doesn't describe that.")

@@ -1,0 +1,77 @@
+"""Take checked inputs out of an AnnData."""
+
+import warnings
+from collections.abc import Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._core.design import Design, as_columns, as_names
+from .._core.lazy import Lazy, as_matrix, is_dask, is_lazy
+from .._core.matrix import Matrix, check_finite
+from .._core.memory import loaded
+from .._core.messages import require
+from .._core.spelling import arg, phrase
+from .._io.stores import source_files
+
+Names = str | Sequence[str]
+
+
+def check_annotated(adata: object) -> None:
+    if not isinstance(adata, AnnData):
+        raise TypeError(f"Expected an AnnData, not a {type(adata).__name__}. For arrays, use pyconfounded.Confounded.")
+
+
+def matrix_of(adata: AnnData, layer: str | None, *, lazy: bool = False) -> Matrix:
+    """With `lazy`, a matrix on disk or in dask stays there."""
+    check_annotated(adata)
+    if layer is not None:
+        require(layer, adata.layers, "layer")
+    elif adata.X is None:
+        raise ValueError(f"The AnnData has no X. Name a layer with {arg('layer')}.")
+    matrix = as_matrix(adata.X if layer is None else adata.layers[layer])
+    check_finite(matrix)
+    return matrix if lazy else loaded(matrix)
+
+
+def rows_of(adata: AnnData, rows: np.ndarray) -> AnnData:
+    """A copy in memory of some samples, wherever the matrices are."""
+
+    def part(matrix: Any) -> Any:
+        if isinstance(matrix, pd.DataFrame):
+            return matrix.iloc[rows]
+        return (Lazy(matrix, checked=False) if is_lazy(matrix) else matrix)[rows]
+
+    layers, obsm = ({k: part(v) for k, v in parts.items() if k is not None} for parts in (adata.layers, adata.obsm))
+    with warnings.catch_warnings(action="ignore"):  # of names that repeat
+        obs, values = adata.obs.iloc[rows].copy(), None if adata.X is None else part(adata.X)
+        return AnnData(values, obs, adata.var.copy(), dict(adata.uns), obsm=obsm, layers=layers)
+
+
+def obs_columns(adata: AnnData, names: Names | None) -> pd.DataFrame:
+    for name in as_names(names):
+        require(name, adata.obs.columns, phrase("obs column", cli="column", r="column"))
+    return as_columns(adata.obs[as_names(names)], "obs", adata.n_obs)
+
+
+def design_of(adata: AnnData, batch_key: Names, protect: Names = (), remove: Names = ()) -> Design:
+    if not as_names(batch_key):
+        raise ValueError(f"{arg('batch_key')} must name at least one column.")
+    return Design(*(obs_columns(adata, names) for names in (batch_key, protect, remove)))
+
+
+def files_of(adata: AnnData) -> list[Path]:
+    """The files in which any part of `adata` lies."""
+    parts = [*(getattr(adata, part).values() for part in ("layers", "obsm", "varm", "obsp", "varp"))]
+    matrices = [adata.X, None if adata.raw is None else adata.raw.X, *chain(*parts)]
+    return [*filter(None, [adata.filename]), *chain(*map(source_files, matrices))]
+
+
+def copy_of(adata: AnnData) -> AnnData:
+    """A copy whose matrices are in memory, or lazy in dask where they were."""
+    on_disk = [matrix for matrix in (adata.X, *adata.layers.values()) if is_lazy(matrix) and not is_dask(matrix)]
+    return adata.to_memory(copy=True) if adata.isbacked or on_disk else adata.copy()

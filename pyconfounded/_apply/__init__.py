@@ -1,0 +1,1 @@
+"""The one path that applies a model: in memory, streamed, lazily or on a cluster."""

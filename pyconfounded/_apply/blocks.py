@@ -1,0 +1,92 @@
+"""Move blocks of rows to the device as dense tensors, and work on them.
+
+On a CPU, each core takes blocks of its own, which scales better than sharing each small operation. On a GPU, sparse
+rows cross as they are stored, and each direction has a thread and a stream of its own, so that transfers overlap with
+the correction of another block.
+"""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+
+from .._core.matrix import Matrix, dense_rows
+from .._numerics.pieces import TILE
+
+CPU_BLOCK_VALUES = 2**23
+GPU_BLOCK_VALUES = 2**27
+GPU_BYTES_PER_VALUE = 96  # three blocks are under way at once, with their intermediates
+MIN_TILES = 4  # so that few rows are padding
+MAX_THREADS = 8  # each holds a block, and more would queue for Python's lock
+
+
+def block_rows(genes: int, device: torch.device) -> int:
+    if device.type != "cuda":
+        return max(CPU_BLOCK_VALUES // genes // TILE, MIN_TILES) * TILE
+    return max(min(torch.cuda.mem_get_info(device)[0] // GPU_BYTES_PER_VALUE, GPU_BLOCK_VALUES) // genes, 1)
+
+
+def on_stream(stream: Any, work: Callable[..., Any], *arguments: Any) -> Any:
+    with torch.cuda.stream(stream):
+        result = work(*arguments)
+    stream.synchronize()
+    return result
+
+
+def _upload(matrix: Matrix, rows: np.ndarray, device: torch.device) -> Tensor:
+    def send(array: np.ndarray) -> Tensor:
+        tensor = torch.from_numpy(array)
+        return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
+    if not sp.issparse(matrix):
+        return send(dense_rows(matrix, rows))
+    block = matrix[rows]
+    starts = torch.arange(len(rows), device=device) * block.shape[1]
+    places = starts.repeat_interleave(send(np.diff(block.indptr)), output_size=block.nnz) + send(block.indices)
+    values = send(block.data.astype(np.float32))
+    return values.new_zeros(len(rows) * block.shape[1]).index_copy_(0, places, values).view(block.shape)
+
+
+def _prefetched(matrix: Matrix, parts: list[np.ndarray], device: torch.device) -> Iterator[Tensor]:
+    stream = torch.cuda.Stream(device)
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(on_stream, stream, _upload, matrix, parts[0], device)
+        for rows in [*parts[1:], None]:
+            values = coming.result()
+            if rows is not None:
+                coming = thread.submit(on_stream, stream, _upload, matrix, rows, device)
+            values.record_stream(torch.cuda.current_stream(device))
+            yield values
+
+
+def _use_threads(count: int) -> None:
+    torch.get_num_threads()  # a thread's first call sets torch's default, which would undo the next line
+    torch.set_num_threads(count)
+
+
+def each_block(
+    work: Callable[[np.ndarray, Tensor], object],
+    matrix: Matrix,
+    parts: list[np.ndarray],
+    device: torch.device,
+    done: Callable[[float], object],
+) -> None:
+    """Call `work` with the positions and the values of each part, in any order and from any thread."""
+    if device.type == "cuda":
+        for rows, values in zip(parts, _prefetched(matrix, parts, device), strict=True):
+            work(rows, values)
+            done(len(rows) / matrix.shape[0])
+        return
+    cores = torch.get_num_threads()
+    pool = ThreadPoolExecutor(min(cores, MAX_THREADS), initializer=_use_threads, initargs=(-(-cores // MAX_THREADS),))
+    try:
+        for rows, _ in zip(parts, pool.map(lambda rows: work(rows, _upload(matrix, rows, device)), parts), strict=True):
+            done(len(rows) / matrix.shape[0])
+    finally:
+        pool.shutdown(cancel_futures=True)
+        if cores > 1:
+            torch.set_num_threads(cores)  # the last number set is the default of later threads

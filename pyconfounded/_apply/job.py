@@ -1,0 +1,69 @@
+"""Apply a model to a matrix."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._core import scale as scales
+from .._core.design import Design
+from .._core.genes import GeneMatch
+from .._core.lazy import Lazy, stream_blocks
+from .._core.matrix import Matrix
+from .._core.messages import progress
+from .._core.model import Model
+from .blocks import block_rows, each_block
+from .output import Collector, Output
+
+
+@dataclass
+class Job:
+    """A model with the data to correct. With `genes=False`, it gives the embedding alone."""
+
+    model: Model
+    matrix: Matrix
+    design: Design
+    match: GeneMatch = field(default_factory=GeneMatch)
+    genes: bool = True
+
+    def __getitem__(self, rows: slice) -> "Job":
+        return replace(self, matrix=self.matrix[rows], design=self.design[rows])
+
+    @property
+    def _activity(self) -> str:
+        return "Correcting" if self.genes else "Embedding"
+
+    def run(self) -> Output:
+        """The whole output, in memory."""
+        return Output.stacked(list(self.stream())) if isinstance(self.matrix, Lazy) else self.collect().output()
+
+    def stream(self) -> Iterator[Output]:
+        """A bounded block of rows at a time. The next is corrected while the caller writes one."""
+        self.model.plan(self.design)
+        with progress(self._activity) as done, ThreadPoolExecutor(1) as thread:
+            running = []
+            for part in stream_blocks(self.matrix):
+                running.append(thread.submit(copy_context().run, self[part].collect))
+                if len(running) > 1:
+                    yield running.pop(0).result().output()
+                done((part.stop - part.start) / self.matrix.shape[0])
+            yield running.pop().result().output()
+
+    def collect(self) -> Collector:
+        """Correct a matrix in memory, on all cores."""
+        scales.choose(self.matrix, self.model.scale.name)
+        plan, device = self.model.plan(self.design), self.model.skipped.device
+        with (
+            Collector(self.model, self.matrix, self.match, genes=self.genes) as pieces,
+            progress(self._activity) as done,
+        ):
+
+            def correct(rows: np.ndarray, values: Tensor) -> None:
+                pieces.add(rows, self.model(values, plan[torch.as_tensor(rows, device=device)], genes=self.genes))
+
+            each_block(correct, pieces.matrix, plan.parts(block_rows(pieces.matrix.shape[1], device)), device, done)
+        return pieces

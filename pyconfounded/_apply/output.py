@@ -1,0 +1,101 @@
+"""Gather a model's output for blocks of rows."""
+
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+
+from .._core.genes import GeneMatch
+from .._core.matrix import Matrix, stack
+from .._core.model import Block, Model
+from .._numerics.pieces import true_entries
+from .blocks import on_stream
+
+
+@dataclass
+class Output:
+    """The corrected genes, if they were asked for, and the embedding."""
+
+    genes: Matrix | None
+    embedding: np.ndarray
+
+    @classmethod
+    def stacked(cls, outputs: list["Output"]) -> "Output":
+        genes = None if outputs[0].genes is None else stack([output.genes for output in outputs])
+        return cls(genes, np.vstack([output.embedding for output in outputs]))
+
+
+def _to_csr(block: Tensor, dtype: np.dtype) -> sp.csr_array:
+    """Several times as fast as scipy's own conversion of a dense array."""
+    index, gene = true_entries(block.bool())
+    starts = torch.searchsorted(index, torch.arange(len(block) + 1, device=block.device) * block.shape[1])
+    values = block.reshape(-1).index_select(0, index)
+    data, indices, indptr = (part.cpu().numpy() for part in (values, gene, starts.int()))
+    return sp.csr_array((data.astype(dtype, copy=False), indices, indptr), shape=tuple(block.shape))
+
+
+class Collector:
+    """What must stay is copied from the input, not from its float32 form, and so stays exact."""
+
+    def __init__(self, model: Model, given: Matrix, match: GeneMatch, *, genes: bool) -> None:
+        self.given, self.matrix, self.match = given, match.to_model(given), match
+        self.dtype, self.skipped = model.scale.dtype(given), model.skipped
+        self.dense = np.empty(self.matrix.shape, self.dtype) if genes and not sp.issparse(given) else None
+        self.pieces = list[tuple[np.ndarray, sp.csr_array | None, np.ndarray]]()
+        self.thread, self.pending = ThreadPoolExecutor(1), list[Future[None]]()
+        self.stream = torch.cuda.Stream(self.skipped.device) if self.skipped.is_cuda else None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.thread.shutdown()
+        self._wait()
+
+    def add(self, rows: np.ndarray, block: Block) -> None:
+        if self.stream is None:
+            self._store(rows, block)
+            return
+        self._wait()
+        self.stream.wait_stream(torch.cuda.current_stream(self.skipped.device))
+        self.pending.append(self.thread.submit(on_stream, self.stream, self._store, rows, block))
+
+    def _wait(self) -> None:
+        while self.pending:
+            self.pending.pop().result()
+
+    def _store(self, rows: np.ndarray, block: Block) -> None:
+        genes = None if block.genes is None else self._genes(rows, block.genes, block.still)
+        self.pieces.append((rows, genes, block.embedding.cpu().numpy()))
+
+    def _genes(self, rows: np.ndarray, fixed: Tensor, still: Tensor | None) -> sp.csr_array | None:
+        """A sparse piece. Dense rows go straight to their place."""
+        still = fixed.new_zeros(len(fixed), dtype=torch.bool) if still is None else still
+        fixed.index_fill_(0, still.nonzero()[:, 0], 0).index_fill_(1, self.skipped.nonzero()[:, 0], 0)
+        same, skipped = still.cpu().numpy(), self.skipped.cpu().numpy()
+        if self.dense is not None:
+            self.dense[rows] = fixed.cpu().numpy()
+            self.dense[rows[same]] = self.matrix[rows[same]]
+            self.dense[np.ix_(rows, skipped)] = self.matrix[np.ix_(rows, skipped)]
+            return None
+        piece = _to_csr(fixed, self.dtype)
+        if same.any() or skipped.any():
+            kept = sp.csr_array(self.matrix[rows], dtype=self.dtype)
+            kept.data[~(same.repeat(np.diff(kept.indptr)) | skipped[kept.indices])] = 0
+            piece = piece + kept
+        return piece
+
+    def output(self) -> Output:
+        """Join the pieces, which keeps only one core busy."""
+        rows, sparse, embeddings = zip(*sorted(self.pieces, key=lambda piece: piece[0][0]), strict=True)
+        self.pieces.clear()
+        order, genes = np.concatenate(rows).argsort(), self.dense
+        if sparse[0] is not None:
+            joined = stack(list(sparse))
+            del sparse
+            genes = type(self.given)(joined if (np.diff(order) > 0).all() else joined[order])
+        return Output(None if genes is None else self.match.to_data(genes), np.vstack(embeddings)[order])

@@ -1,0 +1,1 @@
+"""The methods that Confounded is compared with."""

@@ -1,0 +1,1 @@
+"""What every layer shares: the design, matrices, scales, files and messages."""

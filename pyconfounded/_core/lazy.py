@@ -1,0 +1,85 @@
+"""A matrix on disk or in dask, read a block of rows at a time."""
+
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from .matrix import Matrix, check_finite, in_memory, slices, stack
+
+STREAM_VALUES = 2**24  # stored ones
+
+
+def is_dask(data: Any) -> bool:
+    return type(data).__module__.startswith("dask.array")
+
+
+def is_lazy(data: Any) -> bool:
+    return is_dask(data) or type(data).__module__.startswith(("anndata._core.sparse_dataset", "h5py", "zarr"))
+
+
+class Lazy:
+    """A matrix on disk or in dask, whose rows are checked as they are read. It keeps the last sample of them."""
+
+    def __init__(self, source: Any, *, checked: bool = True) -> None:
+        if getattr(source, "format", None) == "csc":
+            raise ValueError(
+                "The matrix is stored by gene (CSC), so it can't be streamed. Load it, or store it as CSR."
+            )
+        self.source, self.shape, self.dtype, self._checked = source, source.shape, source.dtype, checked
+        self._rows, self._sample = np.arange(0), None
+        if len(self.shape) != 2 or 0 in self.shape:
+            raise ValueError(f"Expected a matrix of samples x genes, but its shape is {self.shape}.")
+
+    def _read(self, part: slice) -> Matrix:
+        block = self.source[part]
+        block = in_memory(block.compute() if is_dask(block) else block)
+        if self._checked:
+            check_finite(block)
+        return block
+
+    @cached_property
+    def sparse(self) -> bool:
+        return sp.issparse(self.source._meta) if is_dask(self.source) else hasattr(self.source, "format")
+
+    @cached_property
+    def stored(self) -> int:
+        """The number of stored values. In dask it is estimated from the first rows."""
+        if not self.sparse:
+            return self.shape[0] * self.shape[1]
+        if not is_dask(self.source):
+            return int(self.source.group["data"].shape[0])
+        first = self._read(slice(0, 1000))
+        return first.nnz * self.shape[0] // first.shape[0]
+
+    def __getitem__(self, rows: np.ndarray | slice) -> Matrix:
+        if isinstance(rows, slice):
+            return self._read(rows)
+        if self._sample is None or not np.isin(rows, self._rows).all():
+            wanted, pieces = np.unique(rows), []
+            for part in stream_blocks(self):
+                if len(own := wanted[(wanted >= part.start) & (wanted < part.stop)]):
+                    pieces.append(self._read(slice(int(own[0]), int(own[-1]) + 1))[own - own[0]])
+            self._rows, self._sample = wanted, stack(pieces)
+        return self._sample[np.searchsorted(self._rows, rows)]
+
+
+def stream_blocks(matrix: Matrix) -> list[slice]:
+    """Blocks of rows that are cheap to read: a dask array's own, or else of a bounded size."""
+    count = matrix.shape[0]
+    if isinstance(matrix, Lazy) and is_dask(matrix.source):
+        ends = np.cumsum(matrix.source.chunks[0]).tolist()
+        return [slice(start, end) for start, end in pairwise([0, *ends]) if end > start]
+    # A correction fills some zeros, so even an empty row is given room.
+    return slices(count, STREAM_VALUES * count // max(stored_count(matrix), count * matrix.shape[1] // 50, 1))
+
+
+def stored_count(matrix: Matrix) -> int:
+    return matrix.stored if isinstance(matrix, Lazy) else matrix.size
+
+
+def as_matrix(data: Any) -> Matrix:
+    """`data` as a numeric array, a CSR matrix or a `Lazy`, copied only if it is none of them."""
+    return Lazy(data) if is_lazy(data) else in_memory(data)

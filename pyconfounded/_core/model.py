@@ -1,0 +1,84 @@
+"""What a fitted model offers, whichever method made it. `_apply` needs no more."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._numerics.pieces import cached
+from .design import Design
+from .scale import Scale
+
+
+@dataclass
+class Plan:
+    """A design as a model reads it, with a row per sample."""
+
+    route: Tensor  # which part of the model corrects the row
+    codes: Tensor  # of its batch, a column per key
+    groups: Tensor  # one-hot protected groups
+    amounts: Tensor  # further protected columns
+    removed: Tensor
+
+    def __getitem__(self, rows: Tensor) -> "Plan":
+        return Plan(*(column[rows] for column in vars(self).values()))
+
+    def parts(self, size: int) -> list[np.ndarray]:
+        """Blocks of rows with one route, sorted by batch, so that shuffled data fills tiles as sorted data does."""
+        keys = torch.cat([self.codes.flip(1), self.route[:, None]], 1).cpu().numpy().T
+        routes = np.split(np.lexsort(keys), np.bincount(keys[-1]).cumsum()[:-1])
+        return [rows[start : start + size] for rows in routes for start in range(0, len(rows), size)]
+
+
+@dataclass
+class Block:
+    """A model's output for some rows."""
+
+    embedding: Tensor
+    genes: Tensor | None = None
+    still: Tensor | None = None  # marks rows that must come back as they are instead
+
+
+class Model(Protocol):
+    scale: Scale
+    skipped: Tensor  # marks genes that come back as they are
+    seed: int
+
+    @property
+    def columns(self) -> dict[str, list[str]]:
+        """The names of the design's columns that the model reads, as `batch`, `protect` and `remove`."""
+
+    def plan(self, design: Design) -> Plan:
+        """Raises a ValueError for a design that the model can't correct."""
+
+    def __call__(self, values: Tensor, plan: Plan, *, genes: bool) -> Block:
+        """Correct samples x genes values, whose rows have one route."""
+
+    def losses(self) -> dict[str, np.ndarray]: ...
+
+
+@dataclass
+class Findings:
+    """What a fit saw of one batch key, for the user's report."""
+
+    found: bool
+    signature: float
+    overlap: Tensor  # per batch, the share of its samples that have counterparts in the batches of its target
+    clusters: Tensor
+
+
+@dataclass
+class Fit:
+    """The rows that a model was fitted on, and what it found in them."""
+
+    rows: np.ndarray
+    findings: list[Findings]
+    corrects: bool
+
+
+def constant_genes(values: Tensor) -> Tensor:
+    parts = cached(values)
+    high = torch.stack([part.nan_to_num(-torch.inf).amax(0) for part in parts]).amax(0)
+    return ~(high > torch.stack([part.nan_to_num(torch.inf).amin(0) for part in parts]).amin(0))

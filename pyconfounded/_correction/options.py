@@ -1,0 +1,71 @@
+"""The options of a correction, which every front end shares."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from .._core.design import Design, as_names, label
+from .._core.messages import require
+from .._core.scale import SCALES
+from .._core.spelling import arg
+from .._paper.options import Paper
+
+METHODS = ("residual", "paper")
+
+
+@dataclass
+class Options:
+    """`pp.confounded` explains each."""
+
+    batch_key: Any = None
+    method: str | Paper = "residual"
+    protect: Any = field(default_factory=list)
+    remove: Any = field(default_factory=list)
+    reference: object = None
+    scale: str = "auto"
+    mask_var: Any = None
+    random_state: Any = 0
+
+    @property
+    def paper(self) -> Paper | None:
+        """The published network's settings, if that is the method."""
+        return self.method if isinstance(self.method, Paper) else Paper() if self.method == "paper" else None
+
+    def checked(self, design: Design, genes: int) -> "Options":
+        """These options in plain types, with a seed drawn if none was given. Refuses those that can't work."""
+        if not isinstance(self.method, Paper):
+            require(self.method, METHODS, "method")
+        require(self.scale, SCALES, "scale")
+        if self.paper:
+            self._check_paper(design)
+        seed = self.random_state
+        if not isinstance(seed, int | np.integer):
+            seed = (np.random.RandomState() if seed is None else seed).randint(2**31)
+        return replace(
+            self,
+            batch_key=self.batch_key if isinstance(self.batch_key, str | None) else list(self.batch_key),
+            protect=as_names(self.protect),
+            remove=as_names(self.remove),
+            reference=None if self.reference is None else label(self.reference),
+            mask_var=_mask(self.mask_var, genes),
+            random_state=int(seed) % 2**32,
+        )
+
+    def _check_paper(self, design: Design) -> None:
+        given = {
+            "protect": design.protect.shape[1],
+            "remove": design.remove.shape[1],
+            "reference": self.reference is not None,
+            "mask_var": self.mask_var is not None,
+        }
+        if names := [arg(name) for name, is_given in given.items() if is_given]:
+            raise ValueError(f"The published network has no {', '.join(names)}. Use the default method.")
+
+
+def _mask(given: Any, genes: int) -> list[bool] | None:
+    if given is None:
+        return None
+    if (mask := np.asarray(given)).dtype != bool or mask.shape != (genes,) or not mask.any():
+        raise ValueError(f"{arg('mask_var')} needs a boolean for each of the {genes:,} genes, and one True.")
+    return mask.tolist()

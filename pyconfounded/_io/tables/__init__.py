@@ -1,0 +1,1 @@
+"""Tables of expression and sample sheets, as text, Excel and Parquet."""

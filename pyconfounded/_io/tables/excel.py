@@ -1,0 +1,72 @@
+"""Excel workbooks, in and out."""
+
+import warnings
+from collections.abc import Iterable, Sequence
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile, ZipFile
+
+import openpyxl
+import pyarrow as pa
+from openpyxl.cell import WriteOnlyCell
+from openpyxl.utils.exceptions import IllegalCharacterError
+
+from ..._core.messages import listed, warn
+from .grid import HEAD_ROWS, Grid, check_size, find_header
+
+MAX_ROWS, MAX_COLUMNS = 1_048_576, 16_384
+
+
+def _typed(value: Any) -> str:
+    return "" if value is None else str(value).removesuffix(" 00:00:00")
+
+
+def read(path: Path) -> Grid:
+    """The first sheet that holds anything, with the stored results of its formulas."""
+    try:
+        with ZipFile(path) as archive:
+            check_size(path, sum(member.file_size for member in archive.infolist()))
+        with warnings.catch_warnings(action="ignore"):  # of styles and extensions that it doesn't know
+            book = openpyxl.load_workbook(path, read_only=True, data_only=True)
+    except (BadZipFile, KeyError) as error:
+        raise ValueError(f"{path.name} is damaged, or is no Excel workbook. Save it again as .xlsx.") from error
+    for sheet in book.worksheets:
+        sheet.reset_dimensions()  # some programs state them wrongly
+    used = [sheet for sheet in book.worksheets if any(any(row) for row in sheet.iter_rows(values_only=True))]
+    if len(used) > 1:
+        warn(f"Of {path.name}, only the sheet {used[0].title!r} is used, not {listed(s.title for s in used[1:])}.")
+    columns = list(zip_longest(*used[0].iter_rows(values_only=True))) if used else []
+    book.close()
+    rows = list(zip(*columns, strict=True))
+    at = find_header(path, [list(map(_typed, row)) for row in rows[:HEAD_ROWS]])
+    if at + 1 == len(rows):
+        raise ValueError(f"{path.name} has a header but no rows under it.")
+    cells = pa.array([_typed(value) for column in columns for value in column[at + 1 :]], pa.large_string())
+    return Grid(path, [_typed(name).strip() for name in rows[at]], cells, native=rows)
+
+
+def check_fits(path: Path, height: int, width: int) -> None:
+    if height >= MAX_ROWS or width > MAX_COLUMNS:
+        raise ValueError(
+            f"Excel holds {MAX_ROWS:,} rows and {MAX_COLUMNS:,} columns, and {path.name} needs {height + 1:,} and "
+            f"{width:,}. Write .csv or .parquet instead."
+        )
+
+
+def write(path: Path, rows: Iterable[Sequence[Any]]) -> None:
+    book = openpyxl.Workbook(write_only=True)
+    sheet = book.create_sheet("Corrected")
+
+    def as_text(value: str) -> Any:
+        cell = WriteOnlyCell(sheet, value)
+        cell.data_type = "s"  # else "=..." is a formula, and "#N/A" an error
+        return cell
+
+    try:
+        for row in rows:
+            sheet.append([(as_text(value) if value else None) if isinstance(value, str) else value for value in row])
+    except IllegalCharacterError as error:
+        sheet.close()
+        raise ValueError(f"Excel can't store a control character: {error!r}. Write .csv instead.") from error
+    book.save(path)

@@ -1,0 +1,130 @@
+"""A table of expression, as an AnnData."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from anndata import AnnData
+
+from ..._core.messages import listed, log
+from ..._core.spelling import arg
+from . import excel, numbers, parquet, standards, text
+from .grid import Grid
+from .layout import Layout, Roles, Survey, check_gene_names
+from .numbers import Numbers
+from .sheet import Sheet, frame
+
+
+def ending(path: Path) -> str:
+    """The ending that names the format, under any that names a compression."""
+    return (path.with_suffix("") if path.suffix in (".gz", ".bz2") else path).suffix.lower()
+
+
+def _reader(path: Path) -> Callable[[Path], Grid] | None:
+    """The reader of a format that is not text."""
+    if ending(path) in (".xls", ".ods", ".numbers", ".rds", ".rdata", ".zip", ".loom", ".mtx"):
+        raise ValueError(f"Confounded can't read {path.name}. Save it as .csv, .xlsx or .h5ad, or give a 10x folder.")
+    return {".xlsx": excel.read, ".xlsm": excel.read, ".parquet": parquet.read}.get(ending(path))
+
+
+def read_grid(path: Path) -> Grid:
+    return reader(path) if (reader := _reader(path)) else text.parse(path, text.load(path))
+
+
+def _lay_out(survey: Survey, roles: Roles, sheet: Sheet | None) -> Layout:
+    across, down = (sheet.share_known(ids) if sheet else 0 for ids in (survey.grid.header[1:], list(survey.row_names)))
+    if roles.genes_in:
+        by_row = roles.genes_in == "rows"
+    elif across == down > 0:
+        raise ValueError(
+            f"The sample sheet's ids fit both the rows and the columns. Say where the genes are with {arg('genes_in')}."
+        )
+    else:
+        by_row = across > down if across or down else survey.genes_in_rows(roles)
+    if by_row and sheet and sheet.share_known([name := survey.grid.header[survey.first]]):
+        raise ValueError(f"{survey.grid.path.name} begins with the sample {name!r}. Put the gene names before it.")
+    return survey.with_genes_in_rows(roles) if by_row else survey.tidy(roles)
+
+
+def _survey(
+    path: Path, roles: Roles, sheet: Sheet | None, decimal: str | None
+) -> tuple[Grid, Numbers, Layout, pd.DataFrame | None]:
+    """The cells, their layout, and any description of the samples that lies outside them."""
+    reader, described = _reader(path), None
+    data = b"" if reader else text.load(path)
+    if standards.is_geo(data):
+        grid, described = standards.read_geo(path, data)
+        roles = replace(roles, genes_in="rows")
+    else:
+        grid = reader(path) if reader else text.parse(path, data, 2 if standards.is_gct(data) else None)
+    found = Numbers.of(grid, decimal)
+    if not standards.is_gct(data):
+        return grid, found, _lay_out(Survey(grid, found), roles, sheet), described
+    if roles.genes or roles.metadata or roles.genes_in == "columns":
+        raise ValueError(f"{path.name} is a GCT file, which says itself what is a gene. Name no genes or metadata.")
+    return grid, found, standards.gct_layout(grid, found, data), None
+
+
+def _axis(names: Any, name: str | None, metadata: pd.DataFrame) -> pd.DataFrame:
+    index = pd.Index(names, dtype=object, name=name if name and name not in metadata and "/" not in name else None)
+    return metadata.set_axis(index) if len(metadata.columns) else pd.DataFrame(index=index)
+
+
+@dataclass
+class Table:
+    grid: Grid
+    layout: Layout
+    decimal: str
+    values: np.ndarray  # as they lie in the file
+
+    @classmethod
+    def read(cls, path: Path, roles: Roles, sheet: Sheet | None, decimal: str | None) -> tuple["Table", AnnData]:
+        grid, found, layout, described = _survey(path, roles, sheet, decimal)
+        rows, columns, header = layout.rows, layout.columns, np.array(grid.header, object)
+        values, kinds = (cells.T[columns].T for cells in (found.values, found.kinds))
+        if len(rows) < grid.height:
+            values, kinds = values[rows], kinds[rows]
+        decimal = numbers.decimal_mark(grid, kinds, rows, columns, decimal)
+        if (kinds == numbers.PLAIN).all() and np.abs(values).max() < 2**53 and (values % 1 == 0).all():
+            values = values.astype(np.int64)
+
+        names = grid.text(rows, [layout.names])[:, 0] if layout.names is not None else (rows + 1).astype(str)
+        beside = [found.column(grid, rows, np.array([at])) for at in layout.other_columns]
+        beside_names = [header[at] or f"column {at + 1}" for at in layout.other_columns]
+        down = _axis(names, None if layout.names is None else header[layout.names], frame(grid, beside_names, beside))
+        # Genes that the user left out are passed through, but describe no sample.
+        other_rows = layout.other_rows[: 0 if roles.genes else None]
+        above = [found.column(grid, np.array([at]), columns) for at in other_rows]
+        metadata = frame(grid, list(grid.text(other_rows, [layout.names or 0])[:, 0]), above)
+        if described is not None:
+            metadata = pd.concat([metadata, described.iloc[columns - 1].reset_index(drop=True)], axis=1)
+        across = _axis(header[columns], None, metadata)
+        obs, var = (across, down) if layout.genes_in_rows else (down, across)
+        check_gene_names(grid, list(var.index))
+        log.info(
+            f"{path.name}: {len(obs):,} samples ({listed(obs.index, 2)}) and, in "
+            f"{'rows' if layout.genes_in_rows else 'columns'}, {len(var):,} genes ({listed(var.index, 4)})."
+            + "".join(
+                f" {what}: {listed(f, 12)}." for what, f in (("Metadata", obs), ("Gene notes", var)) if f.shape[1]
+            )
+        )
+        with warnings.catch_warnings(action="ignore"):  # of names that repeat, which work by position
+            adata = AnnData(values.T if layout.genes_in_rows else values, obs, var)
+        return cls(grid, layout, decimal, values), adata
+
+    @classmethod
+    def tidy(cls, path: Path, obs: pd.DataFrame, genes: pd.Index) -> "Table":
+        """A table still without values, for data that came in no table."""
+        labels = [obs.index, *(column for _, column in obs.items())]
+        typed = ["" if pd.isna(value) else str(value) for column in labels for value in column]
+        blank = pa.repeat(pa.scalar("", pa.large_string()), len(obs) * len(genes))
+        header = [str(obs.index.name or "sample"), *map(str, obs), *map(str, genes)]
+        grid = Grid(path, header, pa.concat_arrays([pa.array(typed, pa.large_string()), blank]))
+        columns, none = np.arange(len(labels), len(header)), np.arange(0)
+        layout = Layout(False, np.arange(len(obs)), columns, 0, none, np.arange(1, len(labels)))
+        return cls(grid, layout, ".", np.full((len(obs), len(genes)), np.nan))

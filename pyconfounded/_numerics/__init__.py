@@ -1,0 +1,1 @@
+"""Numerical building blocks on tensors, which know nothing of batches or genes."""

@@ -1,0 +1,34 @@
+"""Random draws keyed on the seed, a row's content and the gene, so that order and chunking change nothing.
+
+All arithmetic is on wrapping integers, which gives the same bits on every device.
+"""
+
+import torch
+from torch import Tensor
+
+from .pieces import cached
+
+
+def _mix(bits: Tensor) -> Tensor:
+    for factor in (0x7FEB352D, 0x446CA68B):
+        bits = (bits >> 16).bitwise_and_(0xFFFF).bitwise_xor_(bits).mul_(factor)
+    return bits
+
+
+def gene_keys(genes: int, seed: int, device: torch.device) -> Tensor:
+    salt = _mix(torch.tensor(seed % 2**31, dtype=torch.int32, device=device))
+    return _mix(torch.arange(1, genes + 1, dtype=torch.int32, device=device) + salt)
+
+
+def row_keys(values: Tensor) -> Tensor:
+    """A 64-bit hash of each row. Adding zero makes -0.0 hash as 0.0."""
+    genes = gene_keys(values.shape[1], 0, values.device)
+    bits = (part.nan_to_num(nan=-1.0).add_(0.0).view(torch.int32).bitwise_xor_(genes) for part in cached(values))
+    return torch.cat([_mix(part).sum(1, dtype=torch.int64) for part in bits])
+
+
+def uniform(rows: Tensor, genes: Tensor) -> Tensor:
+    """A draw from [0, 1) for each pair of a row key and a gene key."""
+    bits = (_mix(rows.int())[:, None] ^ genes).mul_(0x2C1B3C6D)
+    bits = bits.bitwise_xor_(bits >> 15).mul_(0x297A2D39)
+    return bits.bitwise_right_shift_(8).float().mul_(2.0**-24).add_(0.5)

@@ -1,0 +1,33 @@
+"""Linear algebra."""
+
+import torch
+from torch import Tensor
+
+from .normal import normal
+
+
+def eye(size: int, like: Tensor) -> Tensor:
+    return torch.eye(size, device=like.device, dtype=like.dtype)
+
+
+def gram_inverse(columns: Tensor) -> Tensor:
+    """The inverse of `columns.T @ columns` on the directions that the columns span."""
+    gram = columns.double().T @ columns.double()
+    norm = gram.diag().sqrt()
+    scale = torch.where(norm > 1e-4, 1 / norm, 0)
+    scale = scale[:, None] * scale
+    return (torch.linalg.pinv(gram * scale, atol=1e-6, hermitian=True) * scale).float()
+
+
+def principal_axes(centred: Tensor, rank: int, generator: torch.Generator) -> Tensor:
+    """Leading right singular vectors by subspace iteration; torch's own draws on the global random state."""
+    basis = normal(generator, centred.shape[1], min(rank + 10, *centred.shape))
+    for _ in range(4):
+        basis = torch.linalg.qr(((centred @ basis).T @ centred).T).Q
+    return basis @ torch.linalg.svd(centred @ basis, full_matrices=False).Vh[:rank].T
+
+
+def matrix_power(symmetric: Tensor, power: float) -> Tensor:
+    values, vectors = torch.linalg.eigh(symmetric.double())
+    values = values.clamp_min(1e-8 * values.amax(-1, keepdim=True) + 1e-20)
+    return ((vectors * values.pow(power)[..., None, :]) @ vectors.mT).float()

@@ -1,0 +1,76 @@
+"""R's calls that correct, and that fit and use a model."""
+
+from dataclasses import replace
+from typing import Any
+
+from anndata import AnnData
+
+from .. import datasets, pp
+from .._anndata.inputs import design_of
+from .._anndata.results import Task
+from .._core.messages import require
+from .._correction.correction import Correction
+from .._correction.options import Options
+from .._paper.options import Paper
+from .convert import annotated, for_r
+
+
+def _method(method: str, paper: dict[str, Any] | list[Any]) -> str | Paper:
+    settings = {name.replace(".", "_"): value for name, value in dict(paper).items()}
+    for name in settings:
+        require(
+            name.replace("_", "."), [known.replace("_", ".") for known in vars(Paper())], "setting in `paper` called"
+        )
+    if settings and method != "paper":
+        raise ValueError('`paper` holds settings of the published network. Choose it with method = "paper".')
+    settings |= {name: int(v) for name, v in settings.items() if isinstance(v, float) and v.is_integer()}
+    return Paper(**settings) if method == "paper" else method
+
+
+def simulate(**options: Any) -> dict[str, Any]:
+    adata = datasets.simulate(**options)
+    return {"values": for_r(adata.X), "samples": adata.obs}
+
+
+def _result(adata: AnnData) -> dict[str, Any]:
+    genes = for_r(adata.layers["confounded"]) if "confounded" in adata.layers else None
+    return {"values": genes, "embedding": adata.obsm["X_confounded"].astype(float), "record": adata.uns["confounded"]}
+
+
+def correct(data: dict[str, Any], method: str, paper: Any, **options: Any) -> dict[str, Any]:
+    pp.confounded(adata := annotated(data), method=_method(method, paper), **options)
+    return _result(adata)
+
+
+def _saved(correction: Correction, path: str) -> dict[str, Any]:
+    """Save it, and give the facts that R keeps beside the file's bytes."""
+    correction.save(path)
+    model = correction.model
+    facts = {"genes": len(model.skipped), "scale": model.scale.name, "diagnostics": correction.diagnostics}
+    return facts | {"columns": {role: names or None for role, names in model.columns.items()}, "losses": model.losses()}
+
+
+def _task(data: dict[str, Any], batch_key: Any, protect: Any, remove: Any) -> Task:
+    adata = annotated(data)
+    task = Task(adata, design_of(adata, batch_key, protect, remove))
+    task.data = task.data if data["genes"] else replace(task.data, genes=None)
+    return task
+
+
+def fit(data: dict[str, Any], path: str, device: str | None, method: str, paper: Any, **given: Any) -> dict[str, Any]:
+    options = Options(method=_method(method, paper), **given)
+    task = _task(data, options.batch_key, options.protect, options.remove)
+    return _saved(Correction.fit(task.data, options, device), path)
+
+
+def load(path: str, copy_to: str) -> dict[str, Any]:
+    return _saved(Correction.load(path, "cpu"), copy_to)
+
+
+def predict(data: dict[str, Any], path: str, device: str | None, **design: Any) -> dict[str, Any]:
+    (task := _task(data, **design)).deliver(Correction.load(path, device), device)
+    return _result(task.adata)
+
+
+def adapt(data: dict[str, Any], path: str, device: str | None, **design: Any) -> dict[str, Any]:
+    return _saved(Correction.load(path, device).adapted(_task(data, **design).data), path)

@@ -1,0 +1,1 @@
+"""The model file. docs/formats.md gives its schema."""
