@@ -13,10 +13,10 @@
 #' @param method `"residual"`, or the published network, `"paper"`.
 #' @param paper Settings of the published network: `ae.layers`, `disc.layers`, `code.size`, `scaling`, `loss.weight`,
 #'   `learning.rate`, `iterations`, `minibatch.size` and `early.stopping`.
-#' @param scale `"counts"`, `"linear"` (TPM) or `"log"`. `"auto"` takes log if any value is negative, else counts if all
-#'   are whole, else linear if any is over 50, else log. The result is on the same scale.
+#' @param scale `"counts"` (also salmon's and RSEM's), `"linear"` (TPM), `"log"` or `"fraction"` (methylation betas,
+#'   proportions). `"auto"` tells them apart by the values, and says which it took. The result is on the same scale.
 #' @param output `"both"`, or `"embedding"` to skip the genes.
-#' @param subset.row The genes that define the state. Every gene is corrected.
+#' @param subset.row The genes that define the embedding. Every gene is corrected.
 #' @param assay.type The assay to use. The default is `logcounts` if there is one, and else the first. In a `Seurat`
 #'   object it is a layer of the default assay, `"data"` unless given, or another assay.
 #' @param name The name to store the result under.
@@ -24,6 +24,14 @@
 #' @param device `"cpu"` or `"cuda"`. The default takes a GPU if there is one.
 #' @param seed A seed, which gives the numbers of Python's `random_state`. The default is drawn from R's generator, so
 #'   that [set.seed()] makes the call repeatable.
+#' @param composition `"same"`: given `protect`, the batches hold the same kinds of sample, so their whole difference
+#'   goes. `"different"`: only what shared states support is moved. `"auto"` takes the first for a bulk experiment and
+#'   the second for cells, and says so.
+#' @param replicates One column, given as `batch` is. Samples that share a value are the same material: bridges, pooled
+#'   controls or technical replicates. Other samples have a value of their own, or `NA`.
+#' @param zeros With `"keep"`, no zero is filled and no value becomes zero.
+#' @param skip.genes Genes that come back as they went in: names, positions or a logical for each row.
+#' @param n.comps The embedding's dimensions. The default is 30, or fewer in a small set.
 #' @return The class of `x`. A matrix or data frame holds the corrected values, and the other classes gain them as the
 #'   assay `name`. A `SingleCellExperiment` also gains the reduced dimension `name`, and a `Seurat` object the
 #'   reduction `<name>.dims`. Settings and diagnostics go in `metadata()`, or Seurat's `misc`. With
@@ -34,10 +42,11 @@
 #' @export
 confounded <- function(x, batch = "batch", protect = NULL, remove = NULL, ref.batch = NULL, method = "residual",
                        paper = list(), scale = "auto", output = "both", subset.row = NULL, assay.type = NULL,
-                       name = "confounded", save.model = NULL, device = NULL, seed = NULL) {
+                       name = "confounded", save.model = NULL, device = NULL, seed = NULL,
+                       composition = "auto", replicates = NULL, zeros = "auto", skip.genes = NULL, n.comps = NULL) {
   values <- .values(x, assay.type)
   .checkName(x, name, assay.type)
-  design <- .design(x, values, batch = batch, protect = protect, remove = remove)
+  design <- .design(x, values, batch = batch, protect = protect, remove = remove, replicates = replicates)
   # Python warns of other columns that are nested in the batches.
   others <- Filter(function(column) is.atomic(column) && is.null(dim(column)), .sampleTable(x))
   others <- Filter(function(column) !is.double(column), others[setdiff(names(others), names(design$columns))])
@@ -45,7 +54,9 @@ confounded <- function(x, batch = "batch", protect = NULL, remove = NULL, ref.ba
     data = .dataToPython(values, c(design$columns, others)), batch_key = design$names$batch,
     protect = design$names$protect, remove = design$names$remove, reference = .label(ref.batch), method = method,
     paper = paper, scale = scale, output = output, mask_var = .geneMask(subset.row, values),
-    save_model = .path(save.model), device = device, random_state = .seed(seed)
+    save_model = .path(save.model), device = device, random_state = .seed(seed), composition = composition,
+    replicates = .single(design$names$replicates, "replicates"), zeros = zeros,
+    skip_genes = .geneMask(skip.genes, values, "skip.genes"), n_comps = .wholeOrNull(n.comps, "n.comps")
   )
   .store(x, values, name, result)
 }

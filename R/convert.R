@@ -59,6 +59,8 @@
   as.integer(value)
 }
 
+.wholeOrNull <- function(value, name) if (!is.null(value)) .whole(value, name)
+
 .seed <- function(seed) if (is.null(seed)) sample.int(2^30, 1) else .whole(seed, "seed")
 
 .path <- function(path) if (!is.null(path)) path.expand(path)

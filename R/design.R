@@ -61,14 +61,14 @@
   unlist(names)
 }
 
-.geneMask <- function(subset.row, values) {
+.geneMask <- function(subset.row, values, role = "subset.row") {
   if (is.null(subset.row)) {
     return(NULL)
   }
   rows <- stats::setNames(seq_len(nrow(values)), rownames(values))
   chosen <- rows[if (is.factor(subset.row)) as.character(subset.row) else subset.row]
   if (anyNA(chosen) || (is.logical(subset.row) && length(subset.row) != nrow(values))) {
-    .abort("`subset.row` must be names or positions of rows of `x`, or a logical for each row.")
+    .abort("`", role, "` must be names or positions of rows of `x`, or a logical for each row.")
   }
   array(rows %in% chosen)
 }

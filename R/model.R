@@ -44,14 +44,18 @@
 #' fixed <- predict(loadModel(path), data$values[, 1:3], data$samples$batch[1:3])
 #' @export
 fitModel <- function(x, batch = "batch", protect = NULL, remove = NULL, ref.batch = NULL, method = "residual",
-                     paper = list(), scale = "auto", subset.row = NULL, assay.type = NULL, device = NULL, seed = NULL) {
+                     paper = list(), scale = "auto", subset.row = NULL, assay.type = NULL, device = NULL, seed = NULL,
+                     composition = "auto", replicates = NULL, zeros = "auto", skip.genes = NULL, n.comps = NULL) {
   values <- .values(x, assay.type)
-  design <- .design(x, values, batch = batch, protect = protect, remove = remove)
+  design <- .design(x, values, batch = batch, protect = protect, remove = remove, replicates = replicates)
   path <- withr::local_tempfile()
   facts <- .call("fit",
     data = .dataToPython(values, design$columns), path = path, batch_key = design$names$batch,
     protect = design$names$protect, remove = design$names$remove, reference = .label(ref.batch), method = method,
-    paper = paper, scale = scale, mask_var = .geneMask(subset.row, values), device = device, random_state = .seed(seed)
+    paper = paper, scale = scale, mask_var = .geneMask(subset.row, values), device = device,
+    random_state = .seed(seed), composition = composition,
+    replicates = .single(design$names$replicates, "replicates"), zeros = zeros,
+    skip_genes = .geneMask(skip.genes, values, "skip.genes"), n_comps = .wholeOrNull(n.comps, "n.comps")
   )
   .model(path, facts)
 }

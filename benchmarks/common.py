@@ -21,7 +21,7 @@ if not SHARED.is_dir():
     sys.exit("The benchmarks need the real data sets and the referee in ../shared.")
 sys.dont_write_bytecode = True
 sys.path.append(str(SHARED / "referee"))
-sets, scores, referee = map(import_module, ("sets", "scores", "run"))
+sets, scores, referee, studies, truth = map(import_module, ("sets", "scores", "run", "studies", "truth"))
 logging.getLogger("pyconfounded").setLevel(logging.WARNING)
 warnings.simplefilter("ignore")
 

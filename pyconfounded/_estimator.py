@@ -43,13 +43,15 @@ class Confounded(TransformerMixin, BaseEstimator):
     reference
         A batch, of the first key, that stays as it is. The others move to it.
     scale
-        `"counts"`, `"linear"`, `"log"` or `"auto"`. The output is on the scale of the input.
+        `"counts"`, `"linear"`, `"log"`, `"fraction"` or `"auto"`. The output is on the scale of the input.
     mask_var
-        A boolean per gene: those that define the state. Every gene is corrected.
+        A boolean per gene: those that define the embedding. Every gene is corrected.
     device
         A torch device. `None` takes a GPU if there is one.
     random_state
         The seed.
+    composition, replicates, zeros, skip_genes, n_comps
+        As for `pp.confounded`. Only `fit` reads the replicates.
 
     Attributes
     ----------
@@ -75,6 +77,11 @@ class Confounded(TransformerMixin, BaseEstimator):
         mask_var: Any = None,
         device: str | torch.device | None = None,
         random_state: int | np.random.RandomState | None = 0,
+        composition: str = "auto",
+        replicates: str | None = None,
+        zeros: str = "auto",
+        skip_genes: Any = None,
+        n_comps: int | None = None,
     ) -> None:
         self.batch_key = batch_key
         self.method = method
@@ -85,15 +92,23 @@ class Confounded(TransformerMixin, BaseEstimator):
         self.mask_var = mask_var
         self.device = device
         self.random_state = random_state
+        self.composition = composition
+        self.replicates = replicates
+        self.zeros = zeros
+        self.skip_genes = skip_genes
+        self.n_comps = n_comps
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.allow_nan = True
         return tags
 
-    def _data(self, data: Any, batch: Any, protect: Any, remove: Any) -> Data:
-        given = {"batch": batch, "protect": protect, "remove": remove}
-        for role, names in zip(given, map(as_names, (self.batch_key, self.protect, self.remove)), strict=True):
+    def _data(self, data: Any, batch: Any, protect: Any, remove: Any, **in_fit: Any) -> Data:
+        given = {"batch": batch, "protect": protect, "remove": remove, **in_fit}
+        if isinstance(data, pd.DataFrame) and not in_fit:
+            data = data.drop(columns=as_names(self.replicates), errors="ignore")
+        named = (self.batch_key, self.protect, self.remove, self.replicates)
+        for role, names in zip(given, map(as_names, named), strict=False):
             if isinstance(data, pd.DataFrame):
                 for name in names if given[role] is None else ():
                     require(name, data.columns, "column")
@@ -123,11 +138,22 @@ class Confounded(TransformerMixin, BaseEstimator):
     def losses_(self) -> dict[str, np.ndarray]:
         return correction_of(self).model.losses()
 
-    def fit(self, X: Any, y: Any = None, *, batch: Any = None, protect: Any = None, remove: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        batch: Any = None,
+        protect: Any = None,
+        remove: Any = None,
+        replicates: Any = None,
+    ) -> Self:
         """Learn the batch effects. `batch`, `protect` and `remove` each take one column or a frame. `y` is not read."""
         if y is not None and batch is None and self.batch_key is None:
             raise TypeError("The batch is a keyword argument: call fit(X, batch=...).")
-        return self._adopt(Correction.fit(self._data(X, batch, protect, remove), self._options(), self.device))
+        return self._adopt(
+            Correction.fit(self._data(X, batch, protect, remove, replicates=replicates), self._options(), self.device)
+        )
 
     def transform(self, X: Any, *, batch: Any = None, protect: Any = None, remove: Any = None) -> Any:
         """The corrected matrix, of the same kind as `X`. A row's output doesn't depend on the other rows.
@@ -143,10 +169,17 @@ class Confounded(TransformerMixin, BaseEstimator):
         return same_format(fixed, X) if data.genes is None else pd.DataFrame(fixed, index=X.index, columns=data.genes)
 
     def fit_transform(
-        self, X: Any, y: Any = None, *, batch: Any = None, protect: Any = None, remove: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        batch: Any = None,
+        protect: Any = None,
+        remove: Any = None,
+        replicates: Any = None,
     ) -> Any:
         """`fit`, then `transform`."""
-        data = self._data(X, batch, protect, remove)
+        data = self._data(X, batch, protect, remove, replicates=replicates)
         if not is_dask(X):
             check_memory(data.matrix)
         self._adopt(Correction.fit(data, self._options(), self.device))

@@ -58,10 +58,12 @@ def obs_columns(adata: AnnData, names: Names | None) -> pd.DataFrame:
     return as_columns(adata.obs[as_names(names)], "obs", adata.n_obs)
 
 
-def design_of(adata: AnnData, batch_key: Names, protect: Names = (), remove: Names = ()) -> Design:
+def design_of(
+    adata: AnnData, batch_key: Names, protect: Names = (), remove: Names = (), replicates: Names | None = None
+) -> Design:
     if not as_names(batch_key):
         raise ValueError(f"{arg('batch_key')} must name at least one column.")
-    return Design(*(obs_columns(adata, names) for names in (batch_key, protect, remove)))
+    return Design(*(obs_columns(adata, names) for names in (batch_key, protect, remove, replicates)))
 
 
 def files_of(adata: AnnData) -> list[Path]:

@@ -83,9 +83,10 @@ class Task:
     def _entry(self, correction: Correction, more: dict[str, Any]) -> dict[str, Any]:
         options, model = correction.options, correction.model
         params = vars(options) | {"batch_key": list(self.design.batch), "scale": model.scale.name}
+        params |= {"composition": correction.diagnostics.get("composition")}
         params |= {"protect": list(self.design.protect), "remove": list(self.design.remove)}
         params |= {"output": self.output, "layer": self.layer, **more}
-        params |= {} if options.mask_var is None else {"mask_var": np.array(options.mask_var)}
+        params |= {name: np.array(params[name]) for name in ("mask_var", "skip_genes") if params[name] is not None}
         params |= {"method": "paper", **vars(options.paper)} if options.paper else {}
         return record(params, diagnostics=correction.diagnostics, losses=model.losses())
 

@@ -7,6 +7,7 @@ import pandas as pd
 import torch
 from anndata import AnnData
 
+from .._core import profile
 from .._core import scale as scales
 from .._core.design import as_names, check_batches, is_continuous, labels
 from .._core.lazy import as_matrix
@@ -83,7 +84,7 @@ def views_of(
         check_batches(str(name), labels(column))
     part = rows_of(adata, rows)
     raw = dense_rows(matrix_of(part, layer), slice(None))
-    scale = scales.Scale.fit(scales.choose(raw, "auto"), torch.as_tensor(raw))
+    scale = scales.Scale.fit(profile.choose(raw, "auto"), torch.as_tensor(raw))
     by_name = {}
     for name in [RAW, *layers]:
         given = raw if name == RAW else dense_rows(matrix_of(part, name), slice(None))

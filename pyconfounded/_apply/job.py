@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._core import scale as scales
+from .._core import profile
 from .._core.design import Design
+from .._core.devices import plain_torch
 from .._core.genes import GeneMatch
 from .._core.lazy import Lazy, stream_blocks
 from .._core.matrix import Matrix
@@ -55,9 +56,10 @@ class Job:
 
     def collect(self) -> Collector:
         """Correct a matrix in memory, on all cores."""
-        scales.choose(self.matrix, self.model.scale.name)
+        profile.check_alike(self.model.scale.name, self.model.scale.profile, self.matrix)
         plan, device = self.model.plan(self.design), self.model.skipped.device
         with (
+            plain_torch(),
             Collector(self.model, self.matrix, self.match, genes=self.genes) as pieces,
             progress(self._activity) as done,
         ):

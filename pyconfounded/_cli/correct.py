@@ -56,7 +56,7 @@ def run(args: Namespace) -> None:
     method, output, names = _method(args), files.output_of(args), args.batch or ["Batch" if args.bare else "batch"]
     paths = [output, args.save_model, args.log_file, args.report]
     check_apart(paths, [args.input, args.samples, None if args.load_model == args.save_model else args.load_model])
-    source = files.load(args, [*names, *args.protect, *args.remove, args.label])
+    source = files.load(args, [*names, *args.protect, *args.remove, args.label, args.replicates])
     batch, protect, remove = (files.columns(source, asked) for asked in (names, args.protect, args.remove))
     adata, table, label = source.adata, files.table_for(source, output), files.column(source, args.label)
     if args.embedding_only and (table or args.report):
@@ -86,6 +86,11 @@ def run(args: Namespace) -> None:
                 out=out,
                 device=args.device,
                 random_state=args.seed,
+                composition=args.composition,
+                replicates=files.column(source, args.replicates),
+                zeros=args.zeros,
+                skip_genes=args.skip_genes[0] if len(args.skip_genes) == 1 else args.skip_genes or None,
+                n_comps=args.n_comps,
             )
         if table:
             files.write_table(table, result, adata.layers[args.key_added])

@@ -71,8 +71,23 @@ def _correct(parser: argparse.ArgumentParser) -> None:
     _list(parser, "--remove", help="continuous confounders to take out")
     add("--reference", metavar="BATCH", help="a batch that stays as it is")
     add("--method", choices=["residual", "paper"], help="default: residual")
-    add("--scale", choices=["auto", "counts", "linear", "log"], default="auto", help="of the input and the output")
-    add("--mask-var", metavar="COLUMN", help="a var column that marks the genes that define the state")
+    add(
+        "--scale",
+        choices=["auto", "counts", "linear", "log", "fraction"],
+        default="auto",
+        help="of the input and the output",
+    )
+    add(
+        "--composition",
+        choices=["auto", "same", "different"],
+        default="auto",
+        help="whether the batches hold the same kinds of sample",
+    )
+    add("--replicates", metavar="COLUMN", help="samples that share a value are the same material")
+    add("--zeros", choices=["auto", "keep"], default="auto", help="keep: fill no zero, and make none")
+    _list(parser, "--skip-genes", metavar="GENES", help="genes that stay as they are, or a var column that marks them")
+    add("--n-comps", type=_positive, metavar="N", help="the embedding's dimensions (default: 30)")
+    add("--mask-var", metavar="COLUMN", help="a var column that marks the genes that define the embedding")
     add("--key-added", default="confounded", metavar="NAME", help="the result's name in h5ad or Zarr")
     add("--embedding-only", action="store_true", help="skip the genes, in h5ad or Zarr")
     add("--device", help="cpu or cuda (default: a GPU if there is one)")

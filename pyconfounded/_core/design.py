@@ -1,6 +1,6 @@
 """The experiment's design: check the batch, protected and removed columns, and turn them into numbers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from .messages import listed, require, warn
 from .spelling import arg
 
 UNEVEN = 0.3  # Cramér's V, or a correlation ratio, from which a protected column counts as unevenly spread
+CODED_GROUPS = 6  # up to this many consecutive whole numbers may well be codes
 
 
 def as_names(names: Any) -> list[str]:
@@ -70,6 +71,7 @@ class Design:
     batch: pd.DataFrame
     protect: pd.DataFrame
     remove: pd.DataFrame
+    replicates: pd.DataFrame = field(default_factory=pd.DataFrame)  # one column, with gaps, or none
 
     def __post_init__(self) -> None:
         columns = pd.concat([self.batch, self.protect, self.remove], axis=1)
@@ -83,6 +85,8 @@ class Design:
                     f"The column {name!r} is missing for {missing:,} of {len(column):,} samples. "
                     "Fill it in, or drop those samples."
                 )
+        if self.replicates.shape[1] > 1:
+            raise ValueError(f"{arg('replicates')} takes one column.")
         for name, column in self.remove.items():
             if not pd.api.types.is_numeric_dtype(column):
                 raise ValueError(
@@ -90,7 +94,28 @@ class Design:
                 )
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Design":
-        return Design(*(frame.iloc[rows].reset_index(drop=True) for frame in vars(self).values()))
+        return Design(
+            *(frame.iloc[rows].reset_index(drop=True) if len(frame) else frame for frame in vars(self).values())
+        )
+
+    def subjects(self) -> np.ndarray:
+        """A code per sample, which only samples of the same material share."""
+        own = np.arange(len(self.batch))
+        if not self.replicates.shape[1]:
+            return own
+        given = labels(self.replicates.iloc[:, 0])
+        unnamed = given.isna() | given.isin(
+            [name for name in given.categories if name.strip().casefold() in ("", "na", "nan", "none")]
+        )
+        return pd.factorize(np.where(unnamed, -1 - own, given.codes))[0]
+
+    def bridges(self) -> int:
+        """How many materials were measured in more than one batch."""
+        return (
+            int((pd.Series(self.combined().codes).groupby(self.subjects()).nunique() > 1).sum())
+            if self.replicates.shape[1]
+            else 0
+        )
 
     def combined(self) -> pd.Categorical:
         """One label per combination of the batch keys."""
@@ -99,17 +124,22 @@ class Design:
 
     def check(self, reference: object) -> None:
         """Refuse a design that can't be corrected, and warn of one that is risky."""
+        bridged = self.bridges() > 0
+        if self.replicates.shape[1] and not bridged:
+            warn(f"No value of {self.replicates.columns[0]!r} occurs in two batches, so no replicate bridges them.")
+        for _, protected in self.protect.items():
+            _check_type(protected)
         for name, column in self.batch.items():
             if len(lone := check_batches(str(name), labels(column))):
                 warn(f"In {name!r}, these batches have one sample and are corrected only slightly: {listed(lone)}.")
             for _, protected in self.protect.items():
-                _check_protected(column, protected)
+                _check_protected(column, protected, bridged=bridged)
         if reference is None:
             return
         first = self.batch.iloc[:, 0]
         require(label(reference), labels(first).categories, f"batch in {first.name!r} called")
         for name, column in self.protect.items():
-            if column.nunique() > 1 and nested(first, column):
+            if column.nunique() > 1 and nested(first, column) and not bridged:
                 raise ValueError(
                     f"Each batch holds one value of {name!r}, so batches are aligned within each protected group, "
                     f"and no one batch can be the reference. Leave out {arg('reference')}."
@@ -132,7 +162,28 @@ def check_batches(name: str, batch: pd.Categorical) -> pd.Index:
     return lone
 
 
-def _check_protected(batch: pd.Series, protected: pd.Series) -> None:
+def _check_type(column: pd.Series) -> None:
+    """Warn of groups that are coded as numbers, and of amounts that a stray word has turned into groups."""
+    found = pd.Series(column.unique())
+    numbers = pd.to_numeric(found.astype(str), errors="coerce")
+    if (
+        is_continuous(column)
+        and len(found) <= min(CODED_GROUPS, len(column) / 2)
+        and (numbers.sort_values().diff()[1:] == 1).all()
+    ):
+        warn(
+            f"{column.name!r} holds the numbers {listed(map(label, sorted(found)))}, so it is protected as an amount, "
+            "by a "
+            "straight line. If they stand for groups, make it categorical, or give the groups names."
+        )
+    elif numbers.notna().sum() > max(CODED_GROUPS, len(found) / 2) and numbers.isna().any():
+        warn(
+            f"{column.name!r} holds {listed(found[numbers.isna()])} among its numbers, so each value is protected as a "
+            "group of its own. If it is an amount, mend those cells."
+        )
+
+
+def _check_protected(batch: pd.Series, protected: pd.Series, *, bridged: bool) -> None:
     if protected.nunique() < 2:
         return
     if is_continuous(protected):
@@ -142,11 +193,11 @@ def _check_protected(batch: pd.Series, protected: pd.Series) -> None:
         if protected.nunique() > len(protected) * 0.8:
             raise ValueError(f"The protected column {protected.name!r} looks like sample ids. Protect a grouping.")
         table = cross_table(batch, protected)
-        if nested(protected, batch):
+        if nested(protected, batch) and not bridged:
             raise ValueError(
                 f"Each group of {protected.name!r} lies in one batch of {batch.name!r}, so the two can't be told "
-                "apart. Correct without protecting it, or leave the data as it is.\n"
-                + table.to_string(max_rows=20, max_cols=12)
+                f"apart by any method, unless some samples were measured in both: name those with {arg('replicates')}. "
+                "Otherwise leave the data as it is.\n" + table.to_string(max_rows=20, max_cols=12)
             )
         uneven = association(table.to_numpy()) > UNEVEN and chi2_contingency(table, correction=False).pvalue < 0.2
     if uneven:

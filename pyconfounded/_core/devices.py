@@ -37,3 +37,19 @@ def to_device(node: Any, device: torch.device | str) -> Any:
     if isinstance(node, dict):
         return {key: to_device(value, device) for key, value in node.items()}
     return [to_device(item, device) for item in node] if isinstance(node, list) else node
+
+
+@contextmanager
+def plain_torch() -> Iterator[None]:
+    """Undo, for a while, the global settings of torch that would change a result."""
+    dtype, precision = torch.get_default_dtype(), torch.get_float32_matmul_precision()
+    torch.set_default_dtype(torch.float32)
+    if precision != "highest":
+        torch.set_float32_matmul_precision("highest")
+    try:
+        with torch.autocast("cpu", enabled=False), torch.inference_mode(False):
+            yield
+    finally:
+        torch.set_default_dtype(dtype)
+        if precision != "highest":
+            torch.set_float32_matmul_precision(precision)

@@ -1,6 +1,6 @@
 """What a fitted model offers, whichever method made it. `_apply` needs no more."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
@@ -67,6 +67,7 @@ class Findings:
     signature: float
     overlap: Tensor  # per batch, the share of its samples that have counterparts in the batches of its target
     clusters: Tensor
+    moves: Tensor  # per batch, whether anything tells its effect from its biology
 
 
 @dataclass
@@ -76,6 +77,9 @@ class Fit:
     rows: np.ndarray
     findings: list[Findings]
     corrects: bool
+    composition: str = "same"
+    reason: str = "the published network assumes it"
+    absent: list[int] = field(default_factory=list)  # genes that a batch lacks
 
 
 def constant_genes(values: Tensor) -> Tensor:

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from .._apply.job import Job
-from .._core import scale as scales
+from .._core import profile
 from .._core.design import Design
-from .._core.devices import choose_device, to_device
+from .._core.devices import choose_device, plain_torch, to_device
 from .._core.files import PathLike
 from .._core.genes import GeneMatch
 from .._core.lazy import Lazy
@@ -18,9 +18,10 @@ from .._core.memory import loaded
 from .._core.model import Fit
 from .._core.sampling import sample_rows
 from .._paper.model import PaperModel
-from .._residual.model import ResidualModel
+from .._residual.model import FitOptions, ResidualModel
 from .._store import file
-from .diagnostics import announce, diagnose
+from .announce import announce, warn_of_values
+from .diagnostics import diagnose
 from .options import Options
 
 
@@ -39,29 +40,40 @@ class Correction:
     diagnostics: dict[str, Any]
 
     @classmethod
+    @plain_torch()
     def fit(cls, data: Data, options: Options, device: Any, *, genes: bool = True) -> "Correction":
         """With `genes=False`, the model may give the embedding alone."""
         matrix, design = data.matrix, data.design
-        options, device = options.checked(design, matrix.shape[1]), choose_device(device)
+        options, device = options.checked(design, matrix.shape[1], data.genes), choose_device(device)
         design.check(options.reference)
-        seed = options.random_state
-        sample = matrix[sample_rows(matrix, design, seed)] if isinstance(matrix, Lazy) else matrix
-        shared: dict[str, Any] = {"scale": scales.choose(sample, options.scale), "seed": seed, "device": device}
-        mask = None if options.mask_var is None else np.array(options.mask_var)
-        model, fit = (
-            PaperModel.fit(matrix, design, options.paper, **shared)
-            if options.paper
-            else ResidualModel.fit(
-                matrix, design, reference=options.reference, latent_genes=mask, genes=genes, **shared
-            )
+        seed, skip = options.random_state, np.array(options.skip_genes or [False] * matrix.shape[1])
+        scale = profile.choose(
+            matrix[sample_rows(matrix, design, seed)] if isinstance(matrix, Lazy) else matrix, options.scale
         )
+        model: ResidualModel | PaperModel
+        if options.paper:
+            model, fit = PaperModel.fit(matrix, design, options.paper, scale=scale, skip=skip, seed=seed, device=device)
+        else:
+            asked = FitOptions(
+                scale,
+                options.composition,
+                options.zeros,
+                options.reference,
+                skip,
+                options.mask_var,
+                options.n_comps,
+                seed,
+                genes,
+            )
+            model, fit = ResidualModel.fit(matrix, design, asked, device)
         names = None if data.genes is None else list(data.genes.astype(str))
         return cls(options, to_device(model, device), names, {})._diagnosed(fit, matrix, design)
 
     def _diagnosed(self, fit: Fit, matrix: Matrix, design: Design) -> "Correction":
-        genes = isinstance(self.model, PaperModel) or self.model.anchors is not None
-        diagnostics = diagnose(self.model, fit, matrix, design)
-        announce(diagnostics, self.model.scale.name, genes=genes)
+        names = self.genes or [f"column {at + 1}" for at in range(matrix.shape[1])]
+        diagnostics = diagnose(self.model, fit, matrix, design, names)
+        announce(diagnostics, self.model, fit, design, names)
+        warn_of_values(self.model.scale, matrix[fit.rows], names)
         return replace(self, diagnostics=diagnostics)
 
     def job(self, data: Data, *, genes: bool = True) -> Job:
@@ -72,9 +84,10 @@ class Correction:
         match = self.job(data).match
         if isinstance(data.matrix, Lazy) and match.order is None:
             return data.matrix
-        scales.choose(matrix := loaded(data.matrix), self.model.scale.name)
+        profile.check_alike(self.model.scale.name, self.model.scale.profile, matrix := loaded(data.matrix))
         return match.to_model(matrix)
 
+    @plain_torch()
     def adapted(self, data: Data) -> "Correction":
         """With the batches learnt that the model doesn't know."""
         if isinstance(self.model, PaperModel):
@@ -82,9 +95,10 @@ class Correction:
         model = self.model.adapt(self._in_fitted_order(data), data.design)
         return replace(self, model=to_device(model, model.skipped.device))
 
+    @plain_torch()
     def resumed(self, data: Data, options: Options) -> "Correction":
         """With the published network trained further."""
-        options = replace(options.checked(data.design, len(self.model.skipped)), random_state=self.model.seed)
+        options = replace(options.checked(data.design, len(self.model.skipped), None), random_state=self.model.seed)
         if not isinstance(self.model, PaperModel) or not options.paper:
             raise ValueError("Only the published network resumes. The default method adapts to new batches instead.")
         data.design.check(None)

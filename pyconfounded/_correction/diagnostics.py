@@ -1,4 +1,4 @@
-"""Tell the user what a correction did."""
+"""Measure what a correction did."""
 
 from typing import Any
 
@@ -10,7 +10,6 @@ from sklearn.ensemble import RandomForestClassifier
 from .._apply.job import Job
 from .._core.design import Design, labels
 from .._core.matrix import Matrix, dense_rows
-from .._core.messages import listed, log, warn
 from .._core.model import Fit
 from .._core.sampling import covering_sample
 from .._metrics.scores import rank_wins
@@ -20,11 +19,6 @@ from .._residual.model import ResidualModel
 ROWS = 900
 GENES = 500
 BATCHES = 12
-POOR_OVERLAP = 0.25
-STILL_VISIBLE = (
-    " The batches differ in ways that samples also differ inside them. If you know that they hold the same kinds of "
-    "sample, that is a batch effect all the same, and ComBat removes it."
-)
 
 
 def _detectability(values: np.ndarray, batch: np.ndarray, clusters: np.ndarray, seed: int) -> float:
@@ -45,7 +39,9 @@ def _detectability(values: np.ndarray, batch: np.ndarray, clusters: np.ndarray, 
     return float(wins.sum() / pairs)
 
 
-def diagnose(model: ResidualModel | PaperModel, fit: Fit, matrix: Matrix, design: Design) -> dict[str, Any]:
+def diagnose(
+    model: ResidualModel | PaperModel, fit: Fit, matrix: Matrix, design: Design, names: list[str]
+) -> dict[str, Any]:
     """Figures for `uns`, measured on at most 900 of the fitted samples, from the 12 largest batches."""
     rng, design = np.random.default_rng(model.seed), design[fit.rows]
     batch = design.combined().codes.astype(int)
@@ -55,10 +51,11 @@ def diagnose(model: ResidualModel | PaperModel, fit: Fit, matrix: Matrix, design
     if isinstance(model, ResidualModel) and model.anchors is None:
         logs = model.scale.to_log(torch.as_tensor(dense_rows(part, slice(None))))
         before, after = (
-            model.uncorrected_latent(logs).cpu().numpy(),
+            model.basis(logs.to(model.skipped.device)).cpu().numpy(),
             Job(model, part, design[some], genes=False).run().embedding,
         )
         filled = emptied = 0.0
+        names = []
     else:
         raw, fixed = (dense_rows(values, slice(None)) for values in (part, Job(model, part, design[some]).run().genes))
         before, after = (model.scale.to_log(torch.as_tensor(values)).numpy() for values in (raw, fixed))
@@ -70,9 +67,14 @@ def diagnose(model: ResidualModel | PaperModel, fit: Fit, matrix: Matrix, design
     auc = [
         _detectability(np.ascontiguousarray(v[:, genes]), batch[some], clusters, model.seed) for v in (before, after)
     ]
+    change = np.square(after - before).mean(0)
     keys = zip(design.batch.items(), fit.findings, strict=True)
     return {
         "corrected": fit.corrects,
+        "effect_found": any(found.found for found in fit.findings),
+        "composition": fit.composition,
+        "composition_reason": fit.reason,
+        "most_moved": [names[at] for at in np.argsort(-change)[:5] if names and change[at] > 0],
         "auc_before": auc[0],
         "auc_after": auc[1],
         "moved": float(np.square(after - before, dtype=float).sum() / max(np.square(before, dtype=float).sum(), 1e-30)),
@@ -86,6 +88,7 @@ def diagnose(model: ResidualModel | PaperModel, fit: Fit, matrix: Matrix, design
                         "batch": labels(column).categories,
                         "signature": found.signature,
                         "overlap": found.overlap.cpu().numpy(),
+                        "moved": found.moves.cpu().numpy(),
                         "fitted_samples": labels(column).value_counts().to_numpy(),
                     }
                 )
@@ -94,35 +97,3 @@ def diagnose(model: ResidualModel | PaperModel, fit: Fit, matrix: Matrix, design
             ignore_index=True,
         ).rename(index=str),
     }
-
-
-def announce(diagnostics: dict[str, Any], scale: str, *, genes: bool) -> None:
-    batches = diagnostics["batches"]
-    names, before = listed(batches["key"].unique()), diagnostics["auc_before"]
-    if not diagnostics["corrected"]:
-        log.info(
-            f"Nothing needed correcting: the batches in {names} differ no more than their composition and chance "
-            f"explain (batch AUC {before:.2f}, where 0.50 is chance). The values, taken as {scale}, are unchanged."
-            + (STILL_VISIBLE if before > 0.75 else "")
-        )
-        return
-    raw = "counts" if scale == "counts" else "values"
-    zeros = diagnostics["zeros_filled"], diagnostics["values_zeroed"]
-    log.info(
-        f"Corrected {names}, with the values taken as {scale}. Batch AUC on held-out samples went from {before:.2f} to "
-        f"{diagnostics['auc_after']:.2f} (0.50 is chance). The {'data' if genes else 'embedding'} moved by "
-        f"{diagnostics['moved']:.1%} of its variance"
-        + (
-            f"; {zeros[0]:.1%} of zeros were filled and {zeros[1]:.1%} of other values zeroed.\n"
-            if any(zeros)
-            else ".\n"
-        )
-        + "Whatever differs between batches is removed, biology too, unless it is protected. "
-        + f"Test differential expression on the raw {raw}, with batch in the model."
-    )
-    apart = batches[(batches["overlap"] < POOR_OVERLAP) & (batches["fitted_samples"] > 1)]
-    if len(apart):
-        warn(
-            f"The batches {listed(apart['batch'])} overlap too little with the others for biology and batch to be told "
-            "apart. What is particular to their samples may have been removed."
-        )

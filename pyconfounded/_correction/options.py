@@ -1,13 +1,15 @@
 """The options of a correction, which every front end shares."""
 
 from dataclasses import dataclass, field, replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from .._core.design import Design, as_names, label
 from .._core.messages import require
-from .._core.scale import SCALES
+from .._core.profile import SCALES
 from .._core.spelling import arg
 from .._paper.options import Paper
 
@@ -22,21 +24,31 @@ class Options:
     method: str | Paper = "residual"
     protect: Any = field(default_factory=list)
     remove: Any = field(default_factory=list)
-    reference: object = None
+    reference: Any = None
     scale: str = "auto"
     mask_var: Any = None
     random_state: Any = 0
+    composition: str = "auto"
+    replicates: str | None = None
+    zeros: str = "auto"
+    skip_genes: Any = None
+    n_comps: int | None = None
 
     @property
     def paper(self) -> Paper | None:
         """The published network's settings, if that is the method."""
         return self.method if isinstance(self.method, Paper) else Paper() if self.method == "paper" else None
 
-    def checked(self, design: Design, genes: int) -> "Options":
+    def checked(self, design: Design, genes: int, names: pd.Index | None) -> "Options":
         """These options in plain types, with a seed drawn if none was given. Refuses those that can't work."""
         if not isinstance(self.method, Paper):
             require(self.method, METHODS, "method")
         require(self.scale, SCALES, "scale")
+        require(self.composition, ("auto", "same", "different"), "composition")
+        require(self.zeros, ("auto", "keep"), f"choice of {arg('zeros')} called")
+        most = min(genes, len(design.batch) - 1)
+        if self.n_comps is not None and not (isinstance(self.n_comps, Integral) and 1 <= int(self.n_comps) <= most):
+            raise ValueError(f"{arg('n_comps')} must be a whole number from 1 to {most:,} for this data.")
         if self.paper:
             self._check_paper(design)
         seed = self.random_state
@@ -49,6 +61,8 @@ class Options:
             remove=as_names(self.remove),
             reference=None if self.reference is None else label(self.reference),
             mask_var=_mask(self.mask_var, genes),
+            skip_genes=_skipped(self.skip_genes, genes, names),
+            n_comps=None if self.n_comps is None else int(self.n_comps),
             random_state=int(seed) % 2**32,
         )
 
@@ -58,6 +72,10 @@ class Options:
             "remove": design.remove.shape[1],
             "reference": self.reference is not None,
             "mask_var": self.mask_var is not None,
+            "composition": self.composition != "auto",
+            "replicates": design.replicates.shape[1],
+            "zeros": self.zeros != "auto",
+            "n_comps": self.n_comps is not None,
         }
         if names := [arg(name) for name, is_given in given.items() if is_given]:
             raise ValueError(f"The published network has no {', '.join(names)}. Use the default method.")
@@ -69,3 +87,20 @@ def _mask(given: Any, genes: int) -> list[bool] | None:
     if (mask := np.asarray(given)).dtype != bool or mask.shape != (genes,) or not mask.any():
         raise ValueError(f"{arg('mask_var')} needs a boolean for each of the {genes:,} genes, and one True.")
     return mask.tolist()
+
+
+def _skipped(given: Any, genes: int, names: pd.Index | None) -> list[bool] | None:
+    """Names or a mask, as a mask."""
+    if given is None:
+        return None
+    chosen = np.asarray(as_names(given))
+    if chosen.dtype == bool and chosen.shape == (genes,):
+        return chosen.tolist()
+    if len(chosen) and (chosen.dtype.kind not in "OU" or names is None):
+        raise ValueError(
+            f"{arg('skip_genes')} needs a boolean for each of the {genes:,} genes, or names that the data has."
+        )
+    known = pd.RangeIndex(genes) if names is None else names.astype(str)
+    for name in pd.Index(chosen).difference(known):
+        require(name, known, "gene")
+    return known.isin(chosen).tolist()

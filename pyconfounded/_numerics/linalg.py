@@ -21,7 +21,7 @@ def gram_inverse(columns: Tensor) -> Tensor:
 
 def principal_axes(centred: Tensor, rank: int, generator: torch.Generator) -> Tensor:
     """Leading right singular vectors by subspace iteration; torch's own draws on the global random state."""
-    basis = normal(generator, centred.shape[1], min(rank + 10, *centred.shape))
+    basis = normal(generator, centred, centred.shape[1], min(rank + 10, *centred.shape))
     for _ in range(4):
         basis = torch.linalg.qr(((centred @ basis).T @ centred).T).Q
     return basis @ torch.linalg.svd(centred @ basis, full_matrices=False).Vh[:rank].T

@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 
 
-def normal(generator: torch.Generator, *shape: int) -> Tensor:
-    return torch.randn(shape, generator=generator, device=generator.device)
+def normal(generator: torch.Generator, like: Tensor, *shape: int) -> Tensor:
+    """Drawn on the CPU, since a device's own generator would act as another seed."""
+    return torch.randn(shape, generator=generator).to(like.device)
 
 
 def normal_cdf(values: Tensor) -> Tensor:

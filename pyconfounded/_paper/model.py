@@ -31,7 +31,15 @@ class PaperModel:
 
     @classmethod
     def fit(
-        cls, matrix: Matrix, design: Design, options: Paper, *, scale: str, seed: int, device: torch.device
+        cls,
+        matrix: Matrix,
+        design: Design,
+        options: Paper,
+        *,
+        scale: str,
+        skip: np.ndarray,
+        seed: int,
+        device: torch.device,
     ) -> tuple["PaperModel", Fit]:
         raw = torch.as_tensor(dense_rows(matrix, fit_rows(matrix, design, seed)), device=device)
         fitted = Scale.fit(scale, raw)
@@ -41,7 +49,17 @@ class PaperModel:
         origin, unit = mean, values.std(0)
         if options.scaling == "linear":
             origin, unit = values.amin(0), values.amax(0) - values.amin(0)
-        self = cls(options, fitted, constant_genes(raw), mean, origin, unit + 1e-12, seed, {}, raw.new_zeros(0, 3))
+        self = cls(
+            options,
+            fitted,
+            constant_genes(raw) | torch.as_tensor(skip, device=device),
+            mean,
+            origin,
+            unit + 1e-12,
+            seed,
+            {},
+            raw.new_zeros(0, 3),
+        )
         return self.resume(matrix, design, options)
 
     def resume(self, matrix: Matrix, design: Design, options: Paper) -> tuple["PaperModel", Fit]:
@@ -58,12 +76,15 @@ class PaperModel:
             history = train(network, self._scaled(values).clamp(0, 1), (~values.isnan()).float(), codes, options, done)
         weights = {name: weight for name, weight in network.state_dict().items() if not name.startswith("verdict")}
         sizes = [column.nunique() for _, column in design[rows].batch.items()]
-        findings = [Findings(True, np.nan, torch.full((size,), np.nan), torch.zeros(len(rows))) for size in sizes]
+        findings = [
+            Findings(True, np.nan, torch.full((size,), np.nan), torch.zeros(len(rows)), torch.ones(size) > 0)
+            for size in sizes
+        ]
         trained = replace(self, options=options, weights=weights, history=torch.cat([self.history, history]))
         return trained, Fit(rows, findings, corrects=True)
 
     def _scaled(self, values: Tensor) -> Tensor:
-        values = torch.where(values.isnan() | self.skipped, self.mean, self.scale.to_log(values))
+        values = torch.where((logs := self.scale.to_log(values)).isnan() | self.skipped, self.mean, logs)
         scaled = (values - self.origin) / self.unit
         return scaled.sigmoid() if self.options.scaling == "sigmoid" else scaled
 
@@ -87,4 +108,6 @@ class PaperModel:
         if not genes:
             return Block(code)
         fixed = (logits if self.options.scaling == "sigmoid" else logits.sigmoid()) * self.unit + self.origin
-        return Block(code, self.scale.restore(torch.where(values.isnan(), values, fixed), values, self.seed))
+        return Block(
+            code, self.scale.restore(torch.where(values.isnan(), values, fixed), values, self.seed, self.skipped)
+        )

@@ -20,9 +20,9 @@ INPUT_NOISE = 0.1
 WIDTH = 96
 
 
-def _layer(generator: torch.Generator, inputs: int, outputs: int, gain: float = 0.6) -> Tensor:
+def _layer(generator: torch.Generator, like: Tensor, inputs: int, outputs: int, gain: float = 0.6) -> Tensor:
     """Weights with the bias as their last row."""
-    return normal(generator, inputs + 1, outputs) * gain / (inputs + 1) ** 0.5
+    return normal(generator, like, inputs + 1, outputs) * gain / (inputs + 1) ** 0.5
 
 
 def _dense(values: Tensor, layer: Tensor) -> Tensor:
@@ -32,9 +32,13 @@ def _dense(values: Tensor, layer: Tensor) -> Tensor:
 def _adam(weights: list[Tensor], rate: float, *, maximize: bool) -> Callable[..., None]:
     """A step, given the gradients. torch's Adam class imports the compiler, which takes 1.4 s; its function doesn't."""
     means, squares = ([torch.zeros_like(weight.requires_grad_()) for weight in weights] for _ in range(2))
-    moments = {"exp_avgs": means, "exp_avg_sqs": squares, "state_steps": [w.new_zeros(()) for w in weights]}
+    moments: dict[str, Any] = {
+        "exp_avgs": means,
+        "exp_avg_sqs": squares,
+        "state_steps": [w.new_zeros(()) for w in weights],
+    }
     fixed: dict[str, Any] = {"max_exp_avg_sqs": [], "amsgrad": False, "weight_decay": 0, "eps": 1e-8, "fused": True}
-    return partial(adam, weights, lr=rate, beta1=0.5, beta2=0.99, maximize=maximize, **moments | fixed)
+    return partial(adam, weights, lr=rate, beta1=0.5, beta2=0.99, maximize=maximize, **(moments | fixed))
 
 
 @dataclass
@@ -56,8 +60,12 @@ def train(latent: Tensor, batch: Tensor, composition: Tensor, moves: Tensor, gen
     mover learns only while the discriminator beats that offset on held-out samples, and its weights are averaged.
     """
     rank, batches = latent.shape[1], composition.shape[1]
-    discriminator = [_layer(generator, *shape) for shape in ((rank, WIDTH), (WIDTH, WIDTH), (WIDTH, batches))]
-    weights = [_layer(generator, rank, 64), normal(generator, batches, 64) / 10, _layer(generator, 64, rank, gain=0)]
+    discriminator = [_layer(generator, latent, *shape) for shape in ((rank, WIDTH), (WIDTH, WIDTH), (WIDTH, batches))]
+    weights = [
+        _layer(generator, latent, rank, 64),
+        normal(generator, latent, batches, 64) / 10,
+        _layer(generator, latent, 64, rank, gain=0),
+    ]
     losses = latent.new_zeros(-(-STEPS // 10), 3)
     mover = Mover(weights[0], weights[1], weights[2], losses)
     average = [weight.clone() for weight in weights]
@@ -68,7 +76,7 @@ def train(latent: Tensor, batch: Tensor, composition: Tensor, moves: Tensor, gen
         hidden = silu(_dense(silu(_dense((latent[index] - move + noise) / 2, discriminator[0])), discriminator[1]))
         return cross_entropy(_dense(hidden, discriminator[2]) + composition[index], batch[index]), move.square().mean()
 
-    order = torch.randperm(len(latent), generator=generator, device=latent.device)
+    order = torch.randperm(len(latent), generator=generator).to(latent.device)
     held, rest = order.tensor_split([min(len(latent) // 5, 1000)])
     blind, tells = cross_entropy(composition[held], batch[held]), False
     for step in range(STEPS):
@@ -76,9 +84,9 @@ def train(latent: Tensor, batch: Tensor, composition: Tensor, moves: Tensor, gen
             with torch.no_grad():
                 loss, distance = play(held, 0.0)
             losses[step // 10], tells = torch.stack([loss, blind, distance]), bool(loss < blind)
-        index = rest[torch.randint(len(rest), (MINIBATCH,), generator=generator, device=latent.device)]
+        index = rest[torch.randint(len(rest), (MINIBATCH,), generator=generator).to(latent.device)]
         with torch.enable_grad():
-            loss, distance = play(index, INPUT_NOISE * normal(generator, MINIBATCH, rank))
+            loss, distance = play(index, INPUT_NOISE * normal(generator, latent, MINIBATCH, rank))
             gradients = torch.autograd.grad(
                 loss - MOVE_COST * distance, discriminator + weights if tells else discriminator
             )

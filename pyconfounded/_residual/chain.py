@@ -11,8 +11,11 @@ from torch import Tensor
 from .._core.design import nested
 from .._core.model import Findings
 from .._numerics.pieces import TILE
+from .absent import absent_genes
+from .linear.stage import LinearStage
+from .request import Request
 from .rows import Rows
-from .stage import Settings, Stage
+from .stage import Stage
 
 GPU_TILE = 2048
 MAX_CROSSED_LEVELS = 100
@@ -22,7 +25,8 @@ MAX_CROSSED_LEVELS = 100
 class Link:
     levels: list[str]
     crossed: list[int]  # later keys, whose effects this stage leaves for their own stages
-    stage: Stage
+    stage: Stage | LinearStage
+    absent: Tensor | None = None  # batches x genes that stay as they are
 
 
 def _tiles(groups: Tensor, size: int) -> list[tuple[Tensor, int]]:
@@ -43,7 +47,7 @@ class Chain:
 
     @property
     def corrects(self) -> bool:
-        return any(link.stage.blocks for link in self.links)
+        return any(link.stage.corrects for link in self.links)
 
     def is_reference(self, codes: Tensor) -> Tensor:
         reference = self.links[0].stage.reference
@@ -55,16 +59,20 @@ class Chain:
         removed = rows.removed if key == 0 else rows.removed[:, :0]
         return replace(rows, batch=codes[:, key], kept=torch.cat([rows.kept, *later], 1), removed=removed)
 
-    def _apply(self, stage: Stage, values: Tensor, rows: Rows, genes: bool) -> tuple[Tensor, Tensor]:
+    def _apply(self, link: Link, values: Tensor, rows: Rows, genes: bool) -> tuple[Tensor, Tensor]:
+        stage = link.stage
+        assert stage.basis is not None
         place = torch.searchsorted(self.fitted_keys, rows.keys).clamp_max(len(self.fitted_keys) - 1)
         fitted = self.fitted_keys[place] == rows.keys
-        result = torch.empty_like(values) if genes and stage.blocks else values
-        latent = values.new_empty(len(values), stage.axes.shape[1])
+        result = torch.empty_like(values) if genes and stage.corrects else values
+        latent = values.new_empty(len(values), stage.basis.axes.shape[1])
         for tile, real in _tiles(2 * rows.batch + fitted, GPU_TILE if values.is_cuda else self.tile):
             corrected, points = stage(values.index_select(0, tile), rows[tile], bool(fitted[tile[0]]), genes)
             latent[tile[:real]] = points[:real]
             if result is not values:
                 result.index_copy_(0, tile[:real], corrected[:real])
+        if link.absent is not None and result is not values:
+            result = torch.where(link.absent[rows.batch], values, result)
         return result, latent
 
     def __call__(self, values: Tensor, codes: Tensor, rows: Rows, *, genes: bool = True) -> tuple[Tensor, Tensor]:
@@ -72,12 +80,18 @@ class Chain:
         sizes = [len(link.levels) for link in self.links]
         for key, link in enumerate(self.links):
             own = self._rows(rows, codes, key, link.crossed, sizes)
-            values, latent = self._apply(link.stage, values, own, genes or key + 1 < len(sizes))
+            values, latent = self._apply(link, values, own, genes or key + 1 < len(sizes))
         return values, latent
 
     @classmethod
     def fit(
-        cls, values: Tensor, keys: list[pd.Categorical], rows: Rows, settings: Settings, done: Callable[[float], object]
+        cls,
+        values: Tensor,
+        keys: list[pd.Categorical],
+        rows: Rows,
+        subject: Tensor,
+        settings: Request,
+        done: Callable[[float], object],
     ) -> tuple["Chain", list[Findings]]:
         codes = torch.tensor(np.stack([key.codes for key in keys], 1), device=values.device).long()
         sizes = [len(key.categories) for key in keys]
@@ -92,9 +106,16 @@ class Chain:
             order = own.batch.argsort(stable=True)
             local = replace(settings, reference=None if at else settings.reference, genes=settings.genes or not last)
             local.follows = any(earlier.found for earlier in findings)
-            stage, found = Stage.fit(values[order], own[order], local, lambda share: done(share / len(keys)))
-            self.links.append(Link(list(key.categories), crossed, stage))
+            stage, found = (
+                LinearStage.fit(values[order], own[order], subject[order], local)
+                if settings.linear
+                else Stage.fit(values[order], own[order], local, lambda share: done(share / len(keys)))
+            )
+            absent = None if settings.zeros == "none" else absent_genes(values, own.batch) & ~settings.skipped
+            self.links.append(
+                Link(list(key.categories), crossed, stage, absent if absent is not None and absent.any() else None)
+            )
             findings.append(replace(found, clusters=found.clusters[order.argsort()]))
             if not last:
-                values, _ = self._apply(stage, values, own, True)
+                values, _ = self._apply(self.links[-1], values, own, True)
         return self, findings

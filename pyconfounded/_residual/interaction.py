@@ -47,7 +47,7 @@ class Interaction:
             turn, slack = turn[:, shared] * held[shared].rsqrt(), (1 - held[shared]).sqrt()[:, None]
             basis = own @ turn
             scores = basis.T @ residuals[part] / spreads[code] / slack
-            null = (basis * normal(generator, len(own), 1).sign()).T @ residuals[part] / spreads[code]
+            null = (basis * normal(generator, own, len(own), 1).sign()).T @ residuals[part] / spreads[code]
             (size, modes), (null_size, null_modes) = (torch.linalg.eigh(z @ z.T) for z in (scores, null))
             modes, null_modes = modes[:, -rank:], null_modes[:, -rank:]
             scores, null = modes.T @ scores, null_modes.T @ null

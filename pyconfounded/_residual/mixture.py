@@ -22,7 +22,7 @@ def _kmeans(points: Tensor, clusters: int, generator: torch.Generator) -> Tensor
     """Greedy k-means++ and a few Lloyd steps, kept on the device."""
     nearest, chosen = torch.full_like(points[:, 0], 1e30), []
     for _ in range(clusters):
-        options = torch.multinomial(nearest + 1e-9, 4, replacement=True, generator=generator)
+        options = torch.multinomial(nearest.cpu() + 1e-9, 4, replacement=True, generator=generator).to(points.device)
         distances = torch.minimum(nearest, torch.cdist(points[options], points).square())
         best = distances.sum(1).argmin()
         nearest = distances[best]

@@ -1,26 +1,53 @@
 """The default method's model: the scale, the design's coding and the chains put together."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
-from .._core.design import Coding, Design, encode, is_continuous, label, labels
+from .._core.design import Coding, Design, encode, is_continuous, labels
 from .._core.matrix import Matrix, dense_rows
 from .._core.messages import listed, progress
 from .._core.model import Block, Fit, Plan, constant_genes
+from .._core.profile import STRAY
 from .._core.sampling import fit_rows, sample_rows
 from .._core.scale import Scale
-from .._core.spelling import phrase
+from .._core.spelling import arg, phrase
 from .._numerics import draws
+from . import composition, settings
+from .absent import absent_genes
 from .chain import Chain
+from .composition import Composition
+from .linear.stage import LinearStage
+from .request import Basis, Request
 from .rows import Rows
-from .stage import Settings
+from .stage import Stage
 
 ANCHOR_ROWS = 1500
 ANCHOR_VALUES = 2**24
+
+
+def _has_zeros(logs: Tensor) -> bool:
+    """Whether zero is the floor of the values, and so means that a gene was not detected. No stray value decides."""
+    some = logs[:: logs.numel() // 2**20 + 1]
+    strays = max(2, STRAY * some.numel())
+    return bool((some == 0).sum() > strays >= (some < 0).sum())
+
+
+@dataclass
+class FitOptions:
+    scale: str
+    composition: str
+    zeros: str
+    reference: str | None
+    skipped: np.ndarray  # a mask of genes, as is the next
+    latent_genes: list[bool] | None
+    rank: int | None
+    seed: int
+    genes: bool  # False may fit the embedding alone
 
 
 @dataclass
@@ -44,6 +71,8 @@ class ResidualModel:
     seed: int
     chains: list[Chain]  # the first from `fit`, with a link per batch key; then one for each `adapt`
     anchors: Anchors | None = None
+    composition: str = "auto"  # what the fit took, and `adapt` takes too
+    keeps_zeros: bool = False
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.as_tensor(array, device=self.skipped.device)
@@ -59,61 +88,83 @@ class ResidualModel:
         keys = draws.row_keys(values)
         return Rows(torch.zeros_like(keys), groups, kept, removed, self.scale.depth(values), keys)
 
-    def _settings(self, reference: int | None, *, genes: bool) -> Settings:
-        generator = torch.Generator(self.skipped.device).manual_seed(self.seed)
-        # Fading would make other batches unlike a reference, and counts have no values between 0 and 1 to fade to.
-        return Settings(
-            reference, self.latent_genes, reference is None and self.scale.name != "counts", genes, generator
-        )
+    def _request(self, logs: Tensor, taken: Composition, *, bridged: bool, **options: Any) -> Request:
+        if bridged and taken.cells:
+            raise ValueError(
+                f"{arg('replicates')} is for bulk samples, and these look like cells. Leave it out, and name the "
+                f"column in {arg('protect')} if its effect must stay."
+            )
+        linear = bridged or (taken.name == "same" and not taken.cells)
+        zeros = "none" if not _has_zeros(logs) and self.scale.name == "log" else "keep" if self.keeps_zeros else "fill"
+        generator = torch.Generator().manual_seed(self.seed)
+        return Request(linear, taken.name, zeros, self.skipped, self.latent_genes, generator, **options)
 
     @classmethod
     def fit(
-        cls,
-        matrix: Matrix,
-        design: Design,
-        *,
-        scale: str,
-        reference: object,
-        latent_genes: np.ndarray | None,
-        seed: int,
-        device: torch.device,
-        genes: bool,
+        cls, matrix: Matrix, design: Design, options: FitOptions, device: torch.device
     ) -> tuple["ResidualModel", Fit]:
-        """With `genes=False`, the model gives the latent alone."""
-        chosen = fit_rows(matrix, design, seed)
+        chosen = fit_rows(matrix, design, options.seed)
         values = torch.as_tensor(dense_rows(matrix, chosen), device=device)
+        scale = Scale.fit(options.scale, values)
         self = cls(
-            Scale.fit(scale, values),
+            scale,
             list(design.batch),
             [Coding.fit(column, continuous=is_continuous(column)) for _, column in design.protect.items()],
             [Coding.fit(column, continuous=True) for _, column in design.remove.items()],
-            constant_genes(values),
-            None if latent_genes is None else torch.tensor(latent_genes, device=device),
-            seed,
+            constant_genes(scale.usable(values)) | torch.as_tensor(options.skipped, device=device),
+            None if options.latent_genes is None else torch.tensor(options.latent_genes, device=device),
+            options.seed,
             [],
+            keeps_zeros=options.zeros == "keep",
         )
-        design = design[chosen]
+        batches, design = len(design.combined().categories), design[chosen]
         keys, rows = (
             [labels(column) for _, column in design.batch.items()],
             self._rows(values, *self._covariates(design)),
         )
-        settings = self._settings(
-            None if reference is None else keys[0].categories.get_loc(label(reference)), genes=genes
+        logs, subject = scale.to_log(values), self._tensor(design.subjects())
+        has_zeros, absent = _has_zeros(logs), torch.zeros_like(self.skipped)
+        for key in keys if has_zeros else ():
+            batch = self._tensor(key.codes.astype(int))
+            lacking = absent_genes(logs, batch) & ~self.skipped
+            absent |= lacking.any(0)
+            self.skipped |= batch.bincount().float() @ lacking.float() >= settings.ABSENT_SHARE * len(batch)
+
+        taken = composition.choose(
+            options.composition,
+            logs,
+            matrix.shape[0],
+            batches,
+            has_zeros=has_zeros,
+            bridges=design.bridges(),
+            protects=bool(self.protected),
         )
-        values = self.scale.to_log(values)
+        reference = None if options.reference is None else keys[0].categories.get_loc(options.reference)
+        request = self._request(
+            logs,
+            taken,
+            bridged=design.bridges() > 0,
+            reference=reference,
+            rank=options.rank,
+            genes=options.genes,
+        )
+        # Fading would make other batches unlike a reference, and counts have no values between 0 and 1 to fade to.
+        request.fade = reference is None and scale.name != "counts"
         with progress("Fitting") as done:
-            chain, findings = Chain.fit(values, keys, rows, settings, done)
+            chain, findings = Chain.fit(logs, keys, rows, subject, request, done)
         self.chains.append(chain)
-        if genes:
-            size = min(ANCHOR_ROWS, max(ANCHOR_VALUES // values.shape[1], 200))
-            some = self._tensor(np.random.default_rng(seed).permutation(len(values))[:size])
-            corrected, _ = chain(values[some], self._route(design)[1][some], rows[some])
+        self.composition = taken.name
+        if options.genes:
+            size = min(ANCHOR_ROWS, max(ANCHOR_VALUES // logs.shape[1], 200))
+            some = self._tensor(np.random.default_rng(self.seed).permutation(len(logs))[:size])
+            corrected, _ = chain(logs[some], self._route(design)[1][some], rows[some])
             self.anchors = Anchors(corrected, rows.groups[some], rows.kept[some], rows.depth[some])
-        return self, Fit(chosen, findings, any(found.found for found in findings) or bool(self.removed))
+        corrects = chain.corrects if options.genes else any(found.found for found in findings) or bool(self.removed)
+        return self, Fit(chosen, findings, corrects, taken.name, taken.reason, absent.nonzero()[:, 0].tolist())
 
     def losses(self) -> dict[str, np.ndarray]:
         """The adversary's losses, for one batch key after another. They are empty where it was not trained."""
-        movers = [link.stage.encoder.mover for link in self.chains[0].links]
+        movers = [link.stage.encoder.mover for link in self.chains[0].links if isinstance(link.stage, Stage)]
         losses = np.vstack([np.zeros((0, 3)), *(mover.losses.cpu().numpy() for mover in movers if mover)])
         return dict(zip(("discriminator", "composition", "move"), losses.T, strict=True))
 
@@ -137,8 +188,13 @@ class ResidualModel:
         )
         both = Rows(*(torch.cat(pair) for pair in zip(vars(known).values(), vars(rows).values(), strict=True)))
         values = torch.cat([anchors.values, self.scale.to_log(values)])
+        taken = composition.choose(
+            self.composition, values, len(values), len(key.categories), has_zeros=_has_zeros(values)
+        )
+        request = self._request(values, taken, bridged=False, reference=0, basis=self.basis)
+        request.linear |= isinstance(self.chains[0].links[-1].stage, LinearStage)
         with progress("Adapting") as done:
-            chain, _ = Chain.fit(values, [key], both, self._settings(0, genes=True), done)
+            chain, _ = Chain.fit(values, [key], both, torch.arange(len(values), device=values.device), request, done)
         return replace(self, chains=[*self.chains, chain])
 
     def _route(self, design: Design) -> tuple[Tensor, Tensor]:
@@ -174,16 +230,18 @@ class ResidualModel:
     def __call__(self, values: Tensor, plan: Plan, *, genes: bool) -> Block:
         chain, rows = self.chains[int(plan.route[0])], self._rows(values, plan.groups, plan.amounts, plan.removed)
         corrected, latent = chain(self.scale.to_log(values), plan.codes, rows, genes=genes)
-        if chain is not self.chains[0]:
-            latent = values.new_full((len(values), self.chains[0].links[-1].stage.axes.shape[1]), torch.nan)
+        if chain is not self.chains[0] and isinstance(chain.links[0].stage, Stage):
+            latent = values.new_full((len(values), self.basis.axes.shape[1]), torch.nan)
         if not genes:
             return Block(latent)
         empty = values.nansum(1) == 0  # a quick look, which signed values can pass too
         empty[empty.clone()] = values[empty].abs().nansum(1) == 0
         still = chain.is_reference(plan.codes) | empty | (not chain.corrects)
-        return Block(latent, self.scale.restore(corrected, values, self.seed, keep_detected=True), still)
+        exact = self.keeps_zeros or isinstance(chain.links[-1].stage, Stage)  # the stage itself settled what is zero
+        return Block(latent, self.scale.restore(corrected, values, self.seed, self.skipped, keep_detected=exact), still)
 
-    def uncorrected_latent(self, values: Tensor) -> Tensor:
-        """Log values on the axes of the latent, before any correction."""
-        stage = self.chains[0].links[-1].stage
-        return (values.to(stage.axes.device)[:, stage.latent_genes] - stage.centre).nan_to_num() @ stage.axes
+    @property
+    def basis(self) -> Basis:
+        basis = self.chains[0].links[-1].stage.basis
+        assert basis is not None
+        return basis

@@ -50,7 +50,7 @@ def fit_shape(scores: Tensor, mask: Tensor, problem: Problem) -> Tensor:
     middle, density = (own + goal) / 2, (-knots.square() / 2).softmax(0)
     statistic = ((own - goal).square() / (middle * (1 - middle) + 0.01)) @ density / variance
     order = torch.arange(1, MAX_KNOTS + 1, device=scores.device)
-    null = normal(generator, scores.shape[1], MAX_KNOTS).square() @ (1 / (order * (order + 1)))
+    null = normal(generator, scores, scores.shape[1], MAX_KNOTS).square() @ (1 / (order * (order + 1)))
     rare, full = NOISE_LEFT
     share = noise_share(statistic / (rare + (full - rare) * mask.mean(0).square()), null)
     removed = (1 - share.sqrt()) * (target.moves * sizes / (sizes + SIZE_PRIOR))[:, None]

@@ -12,6 +12,7 @@ from .decoder import Inputs, Problem
 from .encoder import Encoder
 from .evidence import Evidence, depth_differs, weigh
 from .genes import GeneBlock, Zeros
+from .request import Basis, Request
 from .rows import Rows
 from .target import Target
 
@@ -19,16 +20,6 @@ BLOCK_GENES = 2500
 LATENT_VALUES = 2**25  # past this, the latent comes from the most variable genes alone
 MIN_LATENT_GENES = 2000
 FOLLOWING_RATIO = 1.2  # an earlier key's correction dilutes the evidence for the keys nested in it
-
-
-@dataclass
-class Settings:
-    reference: int | None
-    latent_genes: Tensor | None  # a mask
-    fade: bool
-    genes: bool  # False fits the encoder alone
-    generator: torch.Generator
-    follows: bool = False  # an earlier key has been corrected
 
 
 def _latent_genes(values: Tensor, mask: Tensor | None) -> Tensor:
@@ -67,6 +58,14 @@ class Stage:
     reference: int | None
     blocks: list[GeneBlock] = field(default_factory=list)  # none where there is nothing to correct
 
+    @property
+    def corrects(self) -> bool:
+        return bool(self.blocks)
+
+    @property
+    def basis(self) -> Basis:
+        return Basis(self.latent_genes, self.centre, self.axes)
+
     def _points(self, values: Tensor, rows: Rows) -> Tensor:
         if len(self.latent_genes) < values.shape[1]:
             values = values[:, self.latent_genes]
@@ -94,7 +93,7 @@ class Stage:
 
     @classmethod
     def fit(
-        cls, values: Tensor, rows: Rows, settings: Settings, done: Callable[[float], object]
+        cls, values: Tensor, rows: Rows, settings: Request, done: Callable[[float], object]
     ) -> tuple["Stage", Findings]:
         """`done` is called with each finished share of the work."""
         generator, target = settings.generator, Target.of(rows, settings.reference)
@@ -106,8 +105,7 @@ class Stage:
             fill = torch.where(counts > 0, rows.sums(filled.nan_to_num()) / counts, filled.nanmean(0).nan_to_num())
             coverage = (counts.sum(0) / len(filled)).clamp_min(0.05)
             filled = torch.where(filled.isnan(), fill[rows.batch], filled)
-        nonnegative = not bool((values < 0).any())
-        special = nonnegative and bool((values == 0).any())
+        special = nonnegative = settings.zeros != "none"
 
         first = weigh(filled, rows, target, generator, coverage)
         pattern = _second_look(filled, first, rows, special)
@@ -123,7 +121,7 @@ class Stage:
         spread = latent.std(0) + 1e-6
         scale = (spread * spread.mean() * len(spread)).sqrt()
         self = cls(genes, fill, centre, first.axes, encoder, scale, rows.means(points - latent), target.reference)
-        findings = Findings(found, first.ratio, _overlap(member, rows, target), member.argmax(1))
+        findings = Findings(found, first.ratio, _overlap(member, rows, target), member.argmax(1), target.moves)
         done(0.3)
 
         removes = rows.removed.shape[1] > 0
@@ -143,7 +141,7 @@ class Stage:
         flip = special and (second.found or removes or depth_differs(pattern, member, rows, target))
         zeros = Zeros(nonnegative, special, flip, settings.fade)
         count = -(-values.shape[1] // BLOCK_GENES)
-        seed = int(torch.randint(2**31, (1,), generator=generator, device=values.device))
+        seed = int(torch.randint(2**31, (1,), generator=generator))
         keys = draws.gene_keys(values.shape[1], seed, values.device)
         for part, part_keys in zip(values.tensor_split(count, 1), keys.tensor_split(count), strict=True):
             self.blocks.append(GeneBlock.fit(part.contiguous(), problem, zeros, part_keys))

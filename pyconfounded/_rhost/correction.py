@@ -50,16 +50,16 @@ def _saved(correction: Correction, path: str) -> dict[str, Any]:
     return facts | {"columns": {role: names or None for role, names in model.columns.items()}, "losses": model.losses()}
 
 
-def _task(data: dict[str, Any], batch_key: Any, protect: Any, remove: Any) -> Task:
+def _task(data: dict[str, Any], batch_key: Any, protect: Any, remove: Any, replicates: Any = None) -> Task:
     adata = annotated(data)
-    task = Task(adata, design_of(adata, batch_key, protect, remove))
+    task = Task(adata, design_of(adata, batch_key, protect, remove, replicates))
     task.data = task.data if data["genes"] else replace(task.data, genes=None)
     return task
 
 
 def fit(data: dict[str, Any], path: str, device: str | None, method: str, paper: Any, **given: Any) -> dict[str, Any]:
     options = Options(method=_method(method, paper), **given)
-    task = _task(data, options.batch_key, options.protect, options.remove)
+    task = _task(data, options.batch_key, options.protect, options.remove, options.replicates)
     return _saved(Correction.fit(task.data, options, device), path)
 
 

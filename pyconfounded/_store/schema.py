@@ -10,10 +10,13 @@ from typing import Any
 from torch import Tensor
 
 from .._core.design import Coding
+from .._core.profile import Profile
 from .._core.scale import Scale
 from .._paper.model import PaperModel
 from .._paper.options import Paper
 from .._residual import adversary, chain, decoder, encoder, genes, interaction, mixture, model, scores, stage
+from .._residual.linear.stage import LinearStage
+from .._residual.request import Basis
 
 
 def _entries(same: str = "", **renamed: str) -> dict[str, str]:
@@ -25,7 +28,7 @@ KINDS: dict[str, tuple[type, dict[str, str]]] = {
     "residual_model": (
         model.ResidualModel,
         _entries(
-            "scale seed skipped anchors",
+            "scale seed skipped anchors composition keeps_zeros",
             batch_keys="batch_names",
             protect="protected",
             remove="removed",
@@ -33,11 +36,19 @@ KINDS: dict[str, tuple[type, dict[str, str]]] = {
             routes="chains",
         ),
     ),
-    "scale": (Scale, _entries("name unit")),
+    "scale": (Scale, _entries("name unit profile bounds closed")),
+    "profile": (Profile, _entries("top negative fractional large low high")),
     "column": (Coding, _entries("name levels mean", sd="spread")),
     "anchors": (model.Anchors, _entries("values groups depth", amounts="kept")),
     "route": (chain.Chain, _entries("tile", steps="links", fitted_rows="fitted_keys")),
-    "key_step": (chain.Link, _entries("levels crossed", correction="stage")),
+    "key_step": (chain.Link, _entries("levels crossed absent", correction="stage")),
+    "linear_correction": (
+        LinearStage,
+        _entries(
+            "shift gain skew size zeros reference moves basis", protect_slopes="protected", remove_slopes="removed"
+        ),
+    ),
+    "basis": (Basis, _entries("genes centre axes")),
     "latent_correction": (
         stage.Stage,
         _entries(

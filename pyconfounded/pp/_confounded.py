@@ -20,7 +20,7 @@ def _warn_of_nested_columns(obs: pd.DataFrame, design: Design) -> None:
     lost = [
         name
         for name, column in obs.items()
-        if name not in {*design.batch, *design.protect, *design.remove}
+        if name not in {*design.batch, *design.protect, *design.remove, *design.replicates}
         and 1 < column.astype(str).nunique() <= len(design.combined().categories)
         and any(nested(batch, column.astype(str)) for _, batch in design.batch.items())
         and not any(nested(guard, column.astype(str)) for guard in guards)
@@ -50,6 +50,11 @@ def confounded(
     device: str | None = None,
     random_state: int | None = 0,
     copy: bool = False,
+    composition: str = "auto",
+    replicates: str | None = None,
+    zeros: str = "auto",
+    skip_genes: Any = None,
+    n_comps: int | None = None,
 ) -> AnnData | None:
     """Remove batch effects from the genes, and compute a batch-free embedding.
 
@@ -75,12 +80,12 @@ def confounded(
     reference
         A batch, of the first key, that stays as it is. The others move to it.
     scale
-        `"counts"`, `"linear"` (TPM, fractional counts) or `"log"` (also z-scores). `"auto"` takes log if any value is
-        negative, else counts if all are whole, else linear if any is over 50, else log.
+        `"counts"` (also salmon's and RSEM's), `"linear"` (TPM), `"log"` (also z-scores) or `"fraction"` (methylation
+        betas, proportions). `"auto"` tells them apart by the values, and the log says which it took.
     output
         `"both"`, or `"embedding"` to skip the genes.
     mask_var
-        The genes that define the state, as a boolean array or the name of such a var column. Every gene is corrected.
+        The genes that define the embedding, as a boolean array or the name of such a var column. All are corrected.
     save_model
         A file to save the model to, for `Confounded.load`.
     out
@@ -91,6 +96,19 @@ def confounded(
         The seed.
     copy
         Return a copy with the results, and leave `adata` as it is.
+    composition
+        `"same"`: given `protect`, the batches hold the same kinds of sample, so their whole difference goes.
+        `"different"`: only what shared states support is moved. `"auto"` takes the first for a bulk experiment and the
+        second for cells, and says so.
+    replicates
+        An obs column. Samples that share a value are the same material: bridges, pooled controls or technical
+        replicates. Other samples have a value of their own, or none.
+    zeros
+        With `"keep"`, no zero is filled and no value becomes zero.
+    skip_genes
+        Genes that come back exactly as they went in: names, a boolean array, or the name of such a var column.
+    n_comps
+        The embedding's dimensions. The default is 30, or fewer in a small set.
 
     Returns
     -------
@@ -99,7 +117,7 @@ def confounded(
     `layers[key_added]`
         The corrected genes, on the scale of the input, and sparse or lazy in dask if that is.
     `obsm["X_" + key_added]`
-        The state, for `scanpy.pp.neighbors(use_rep=...)`.
+        The embedding, for `scanpy.pp.neighbors(use_rep=...)`.
     `uns[key_added]`
         `version`, `params`, `diagnostics` and `losses`, which docs/python.md lists.
     """
@@ -109,14 +127,32 @@ def confounded(
     from .._correction.options import Options
 
     check_annotated(adata)
-    task = Task(adata, design_of(adata, batch_key, protect, remove), layer, key_added, output, out, save_model, copy)
+    task = Task(
+        adata, design_of(adata, batch_key, protect, remove, replicates), layer, key_added, output, out, save_model, copy
+    )
     if isinstance(mask_var, str):
         require(mask_var, adata.var.columns, "var column")
         mask_var = adata.var[mask_var].to_numpy()
-    options = Options(as_names(batch_key), method, protect, remove, reference, scale, mask_var, random_state)
+    if isinstance(skip_genes, str) and skip_genes in adata.var:
+        skip_genes = adata.var[skip_genes].to_numpy()
+    options = Options(
+        as_names(batch_key),
+        method,
+        protect,
+        remove,
+        reference,
+        scale,
+        mask_var,
+        random_state,
+        composition,
+        replicates,
+        zeros,
+        skip_genes,
+        n_comps,
+    )
     if options.paper and task.genes and out is None:
         check_memory(task.data.matrix, dense=True)
     correction = Correction.fit(task.data, options, device, genes=task.genes or save_model is not None)
-    if correction.diagnostics["corrected"]:
+    if correction.diagnostics["effect_found"] and not task.design.bridges():
         _warn_of_nested_columns(adata.obs, task.design)
     return task.deliver(correction, device)

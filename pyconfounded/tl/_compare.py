@@ -16,6 +16,7 @@ from .._anndata.entries import check_key, slots_of
 from .._anndata.inputs import Names, design_of, matrix_of
 from .._anndata.views import RAW, groups_of
 from .._baselines import methods as baselines
+from .._core import profile
 from .._core import scale as scales
 from .._core.design import as_names
 from .._core.lazy import as_matrix
@@ -167,7 +168,7 @@ def run_and_score(
     random_state: int,
 ) -> tuple[pd.DataFrame, dict[str, str]]:
     """`compare`, in an AnnData of our own. Also gives the layer or embedding that holds each row's result."""
-    scale = scales.choose(matrix_of(adata, layer), "auto")
+    scale = profile.choose(matrix_of(adata, layer), "auto")
     design_of(adata, batch_key, protect).check(None)
     if label_key is not None:
         groups_of(adata, label_key)

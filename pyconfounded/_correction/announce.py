@@ -1,0 +1,91 @@
+"""Tell the user what a correction assumed, what it did, and what it left."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from .._core.design import Design, is_continuous
+from .._core.matrix import Matrix
+from .._core.messages import listed, log, warn
+from .._core.model import Fit, Model
+from .._core.scale import Scale
+from .._core.spelling import arg, missing_mark
+
+POOR_OVERLAP = 0.25
+ASSUMPTIONS = {
+    "same": "the batches hold the same kinds of sample, so their whole difference goes",
+    "different": "only what the batches share can show an effect",
+}
+
+
+def _outcome(diagnostics: dict[str, Any], scale: str) -> str:
+    names, (before, after) = (
+        listed(diagnostics["batches"]["key"].unique()),
+        (diagnostics[f"auc_{when}"] for when in ("before", "after")),
+    )
+    moved = f"moved by {diagnostics['moved']:.1%} of their variance"
+    if not diagnostics["effect_found"]:
+        return (
+            f"Found no clear effect of {names} (batch AUC {before:.2f}, where 0.50 is chance). That doesn't show that "
+            "there "
+            f"is none: small batches can hide one. The values, taken as {scale}, "
+            f"{moved if diagnostics['corrected'] else 'are unchanged'}."
+        )
+    text = f"Corrected {names}, with the values taken as {scale}. They {moved}"
+    text += f", {listed(diagnostics['most_moved'])} most." if len(diagnostics["most_moved"]) else "."
+    if diagnostics["zeros_filled"] or diagnostics["values_zeroed"]:
+        text += " {zeros_filled:.1%} of zeros were filled and {values_zeroed:.1%} of other values zeroed.".format(
+            **diagnostics
+        )
+    text += f" Batch AUC on held-out samples went from {before:.2f} to {after:.2f} (0.50 is chance)."
+    if after < 0.4:
+        text += " Below chance is no better than chance: removing a batch's mean also removes its sampling noise."
+    return text
+
+
+def announce(diagnostics: dict[str, Any], model: Model, fit: Fit, design: Design, genes: list[str]) -> None:
+    scale, batches = model.scale.name, diagnostics["batches"]
+    lines = [f"Took {arg('composition', fit.composition)}, as {fit.reason}: {ASSUMPTIONS[fit.composition]}."]
+    if design.protect.shape[1]:
+        kinds = (
+            f"{name!r} as {'an amount' if is_continuous(c) else f'{c.nunique()} groups'}"
+            for name, c in design.protect.items()
+        )
+        lines.append(f"Protected {', '.join(kinds)}.")
+    lines.append(_outcome(diagnostics, scale))
+    if fit.corrects:
+        lines.append(
+            "What is taken for a batch effect is removed, biology too, unless it is protected. Test differential "
+            f"expression on the raw {'counts' if scale == 'counts' else 'values'}, with batch in the model."
+        )
+    log.info("\n".join(lines))
+    if fit.corrects and fit.absent:
+        warn(
+            f"The genes {listed(genes[at] for at in fit.absent)} are zero throughout a batch, and present in others. "
+            "There is nothing to correct from, so they stay as they are, and still show the batch."
+        )
+    left = batches[~batches["moved"] & (batches["overlap"] < POOR_OVERLAP)]
+    if len(left):
+        warn(
+            f"The batches {listed(left['batch'])} share too little with the others for batch and biology to be told "
+            "apart, "
+            f"so they stay as they are. If they hold the same kinds of sample, give {arg('composition', 'same')}, and "
+            "name "
+            f"what must stay with {arg('protect')}."
+        )
+
+
+def warn_of_values(scale: Scale, matrix: Matrix, genes: list[str]) -> None:
+    """Of values that are no measurements on the scale."""
+    values = matrix.data if sp.issparse(matrix) else matrix
+    low, high = scale.bounds or (-np.inf, np.inf)
+    if len(places := np.flatnonzero((values < low) | (values > high))):
+        columns = matrix.indices[places] if sp.issparse(matrix) else places % matrix.shape[1]
+        warn(
+            f"The values {listed(f'{value:g}' for value in np.unique(values.flat[places]))}, in "
+            f"{listed(genes[at] for at in np.unique(columns))}, "
+            f"lie far outside the others on the {scale.name} scale. They are left out of the fit, and stay as they "
+            "are. "
+            f"If they mark missing values, set them to {missing_mark()}."
+        )

@@ -1,0 +1,113 @@
+"""The correction of one batch key by a linear model."""
+
+import math
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from ..._core.model import Findings
+from ..._numerics.linalg import gram_inverse, principal_axes
+from .. import settings
+from ..request import Basis, Request
+from ..rows import Rows
+from .least_squares import group_means
+from .location import trend_basis
+from .shifts import Samples, bridges, first_of_each, fit_shifts
+from .spread import spread_and_skew
+
+
+@dataclass
+class LinearStage:
+    """y' = m + gain (r - skew (|r| - size)), where r = y - shift - removed slopes - m, and m is the protected mean."""
+
+    shift: Tensor  # batches x genes, as are the next three
+    gain: Tensor
+    skew: Tensor
+    size: Tensor  # the mean of |r|, so that a change of skew moves no mean
+    protected: Tensor  # (an intercept and the protected columns) x genes
+    removed: Tensor
+    zeros: str  # "none" where zero is a value like any other, else "fill" or "keep"
+    reference: int | None
+    moves: Tensor  # marks the batches that have a target other than themselves
+    basis: Basis | None = None
+
+    @property
+    def corrects(self) -> bool:
+        return bool(self.shift.any() or self.removed.any())
+
+    def _corrected(self, values: Tensor, rows: Rows) -> Tensor:
+        mean, batch = torch.addmm(self.protected[0], rows.protected, self.protected[1:]), rows.batch
+        shifted = values - self.shift[batch] - rows.removed @ self.removed
+        residuals = shifted - mean
+        bent = residuals - self.skew[batch] * (residuals.abs() - self.size[batch])
+        result = shifted + (self.gain[batch] * bent - residuals)
+        if self.zeros == "none":
+            return result
+        result = torch.maximum(result, values / settings.NEAR_LIMIT)
+        return result * (values != 0) if self.zeros == "keep" else result
+
+    def __call__(self, values: Tensor, rows: Rows, fitted: bool, genes: bool = True) -> tuple[Tensor, Tensor]:
+        """The corrected genes and their principal components, for rows of one batch."""
+        assert self.basis is not None
+        result = values if int(rows.batch[0]) == self.reference else self._corrected(values, rows)
+        return result, self.basis(result)
+
+    @classmethod
+    def fit(cls, values: Tensor, rows: Rows, subject: Tensor, request: Request) -> tuple["LinearStage", Findings]:
+        """`subject` codes the samples' material."""
+        missing, level = values.isnan(), values.nanmean(0).nan_to_num()
+        used = (
+            (~request.skipped).nonzero()[:, 0]
+            if not request.skipped.all()
+            else torch.arange(len(level), device=level.device)
+        )
+        centred, observed = (values - level)[:, used].nan_to_num_(), (~missing[:, used]).float()
+        means = group_means(centred, rows.batch) / group_means(observed, rows.batch).clamp_min(1e-9)
+        trend = trend_basis(level[used])
+        samples = Samples(
+            centred + (1 - observed) * means[rows.batch], missing[:, used], rows, subject, trend, rows.sizes()
+        )
+        alone = request.composition == "different" and bool(bridges(subject, rows.batch).any())
+        shifts = fit_shifts(samples, request.reference, alone=alone)
+
+        shifted = samples.values - shifts.batches[rows.batch] - rows.removed @ shifts.removed
+        design = torch.cat([torch.ones_like(shifted[:, :1]), rows.protected], 1)
+        protected = gram_inverse(design) @ (design.T @ shifted)
+        residuals = (shifted - design @ protected) * observed
+        strata = torch.cat([rows.groups, design[:, :1]], 1).unique(dim=0, return_inverse=True)[1]
+        once = first_of_each(subject * len(samples.sizes) + rows.batch)
+        once, shuffled_within = once[shifts.trusted[once]], subject if alone else strata
+        log_sd, skew = spread_and_skew(
+            residuals[once],
+            observed[once],
+            rows.batch[once],
+            shuffled_within[once],
+            shifts.target,
+            trend,
+            request.generator,
+        )
+        # The target's precision is the mean of the batches', so a clean batch is not made as noisy as the others.
+        mix = shifts.target.mix.clamp_min(0)
+        log_gain = -log_sd - (mix @ (-2 * log_sd).exp() / mix.sum(1, keepdim=True)).log() / 2
+        size = group_means(residuals.abs(), rows.batch) / group_means(observed, rows.batch).clamp_min(1e-9)
+
+        def wide(table: Tensor) -> Tensor:
+            return table.new_zeros(len(table), len(level)).index_copy_(1, used, table)
+
+        protected = wide(protected)
+        protected[0] += level
+        tables = wide(shifts.batches), wide(log_gain).exp(), wide(skew.clamp(-0.5, 0.5)), wide(size), protected
+        self = cls(*tables, wide(shifts.removed), request.zeros, request.reference, shifts.target.moves)
+        self = replace(self, basis=request.basis or _principal_basis(self._corrected(values, rows), used, request))
+        overlap = (shifts.target.mix.abs().sum(0) - shifts.target.mix.diag().abs() > 1e-3) | shifts.target.moves
+        overlap = overlap.float() if alone else torch.ones_like(samples.sizes)
+        found = shifts.log_odds > math.log(20 * len(log_sd))
+        return self, Findings(found, shifts.signature, overlap, strata, shifts.target.moves)
+
+
+def _principal_basis(corrected: Tensor, used: Tensor, request: Request) -> Basis:
+    genes = used if request.latent_genes is None else request.latent_genes.nonzero()[:, 0]
+    centre = corrected[:, genes].nanmean(0).nan_to_num()
+    rank = min(request.rank or settings.RANK, len(corrected) - 1, len(genes))
+    return Basis(genes, centre, principal_axes((corrected[:, genes] - centre).nan_to_num_(), rank, request.generator))

@@ -1,0 +1,35 @@
+"""What a stage is asked to fit."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass
+class Basis:
+    """The axes of an embedding."""
+
+    genes: Tensor
+    centre: Tensor
+    axes: Tensor
+
+    def __call__(self, values: Tensor) -> Tensor:
+        chosen = values if len(self.genes) == values.shape[1] else values[:, self.genes]
+        return (chosen - self.centre).nan_to_num_() @ self.axes
+
+
+@dataclass
+class Request:
+    linear: bool  # the linear model, and not the latent one
+    composition: str
+    zeros: str  # "none" where zero is a value like any other, else "fill" or "keep"
+    skipped: Tensor  # a mask of genes, as is the next
+    latent_genes: Tensor | None
+    generator: torch.Generator  # on the CPU, so that every device gets the same draws
+    reference: int | None = None
+    rank: int | None = None
+    fade: bool = False
+    genes: bool = True  # False may fit the embedding alone
+    follows: bool = False  # an earlier key has been corrected
+    basis: Basis | None = None  # an earlier fit's, to embed in
