@@ -22,11 +22,16 @@ class Output:
 
     genes: Matrix | None
     embedding: np.ndarray
+    support: np.ndarray
 
     @classmethod
     def stacked(cls, outputs: list["Output"]) -> "Output":
         genes = None if outputs[0].genes is None else stack([output.genes for output in outputs])
-        return cls(genes, np.vstack([output.embedding for output in outputs]))
+        return cls(
+            genes,
+            np.vstack([output.embedding for output in outputs]),
+            np.concatenate([output.support for output in outputs]),
+        )
 
 
 def _to_csr(block: Tensor, dtype: np.dtype) -> sp.csr_array:
@@ -70,7 +75,7 @@ class Collector:
 
     def _store(self, rows: np.ndarray, block: Block) -> None:
         genes = None if block.genes is None else self._genes(rows, block.genes, block.still)
-        self.pieces.append((rows, genes, block.embedding.cpu().numpy()))
+        self.pieces.append((rows, genes, torch.cat([block.embedding, block.support[:, None]], 1).cpu().numpy()))
 
     def _genes(self, rows: np.ndarray, fixed: Tensor, still: Tensor | None) -> sp.csr_array | None:
         """A sparse piece. Dense rows go straight to their place."""
@@ -98,4 +103,5 @@ class Collector:
             joined = stack(list(sparse))
             del sparse
             genes = type(self.given)(joined if (np.diff(order) > 0).all() else joined[order])
-        return Output(None if genes is None else self.match.to_data(genes), np.vstack(embeddings)[order])
+        points = np.vstack(embeddings)[order]
+        return Output(None if genes is None else self.match.to_data(genes), points[:, :-1].copy(), points[:, -1].copy())

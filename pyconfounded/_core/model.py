@@ -37,6 +37,7 @@ class Block:
     """A model's output for some rows."""
 
     embedding: Tensor
+    support: Tensor  # from 0 to 1: how well other batches cover the row's state; NaN where a model can't tell
     genes: Tensor | None = None
     still: Tensor | None = None  # marks rows that must come back as they are instead
 
@@ -67,7 +68,7 @@ class Findings:
     signature: float
     overlap: Tensor  # per batch, the share of its samples that have counterparts in the batches of its target
     clusters: Tensor
-    moves: Tensor  # per batch, whether anything tells its effect from its biology
+    linked: Tensor  # per batch, whether anything tells its effect from its biology
 
 
 @dataclass

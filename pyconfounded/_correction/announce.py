@@ -12,7 +12,6 @@ from .._core.model import Fit, Model
 from .._core.scale import Scale
 from .._core.spelling import arg, missing_mark
 
-POOR_OVERLAP = 0.25
 ASSUMPTIONS = {
     "same": "the batches hold the same kinds of sample, so their whole difference goes",
     "different": "only what the batches share can show an effect",
@@ -65,7 +64,7 @@ def announce(diagnostics: dict[str, Any], model: Model, fit: Fit, design: Design
             f"The genes {listed(genes[at] for at in fit.absent)} are zero throughout a batch, and present in others. "
             "There is nothing to correct from, so they stay as they are, and still show the batch."
         )
-    left = batches[~batches["moved"] & (batches["overlap"] < POOR_OVERLAP)]
+    left = batches[~batches["linked"]]
     if len(left):
         warn(
             f"The batches {listed(left['batch'])} share too little with the others for batch and biology to be told "

@@ -88,7 +88,7 @@ def diagnose(
                         "batch": labels(column).categories,
                         "signature": found.signature,
                         "overlap": found.overlap.cpu().numpy(),
-                        "moved": found.moves.cpu().numpy(),
+                        "linked": found.linked.cpu().numpy(),
                         "fitted_samples": labels(column).value_counts().to_numpy(),
                     }
                 )

@@ -7,16 +7,6 @@ STEPS = 10
 CACHED_VALUES = 2**20  # on a CPU, genes are solved in groups that stay in its cache
 
 
-def product_dtype(device: torch.device) -> torch.dtype:
-    """bfloat16 where the hardware has it. Only search directions use it, so its rounding doesn't accumulate."""
-    if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        features: dict[str, bool] = getattr(torch.cpu, "get_capabilities", dict)()  # older torch cannot tell
-        native = bool(features.get("amx_bf16") or features.get("avx512_bf16"))
-    return torch.bfloat16 if native else torch.float32
-
-
 def _solve(design: Tensor, curvature: Tensor, values: Tensor, mask: Tensor, start: Tensor, logistic: bool) -> Tensor:
     """Conjugate gradients with a Newton step length per gene. Arrays are genes x samples, and the prior is N(0, I)."""
     weights = values.new_zeros(len(values), design.shape[1])
@@ -28,12 +18,12 @@ def _solve(design: Tensor, curvature: Tensor, values: Tensor, mask: Tensor, star
             chance = linear.sigmoid()
             errors = (values - chance).mul_(mask)
             information = chance.addcmul_(chance, chance, value=-1).mul_(mask)
-        gradient = (errors.to(design.dtype) @ design).float() - weights
+        gradient = errors @ design - weights
         scaled = gradient / (curvature * information.mean(1, keepdim=True) + 1)
         carry = (scaled * (gradient - last)).sum(1, keepdim=True) / (last_size + 1e-12)
         direction = scaled + direction * carry.clamp_min(0)
         last, last_size = gradient, (gradient * scaled).sum(1, keepdim=True)
-        change = (direction.to(design.dtype) @ design.T).float()
+        change = direction @ design.T
         weighted = change * information
         bend = torch.linalg.vecdot(weighted, change) + direction.square().sum(1)
         step = ((gradient * direction).sum(1) / (bend + 1e-12))[:, None]
@@ -54,7 +44,7 @@ def regress(design: Tensor, precision: Tensor, values: Tensor, mask: Tensor, *, 
     """
     scaled = (design * precision.rsqrt()).double()
     curvature, rotation = torch.linalg.eigh(scaled.T @ scaled)
-    rotated = (scaled @ rotation).to(product_dtype(design.device))
+    rotated = (scaled @ rotation).float()
     curvature = curvature.clamp_min(0).float()
     total, count = (values * mask).sum(0), mask.sum(0)
     start = torch.logit((total + 0.25) / (count + 0.5)) if logistic else total / count.clamp_min(1)

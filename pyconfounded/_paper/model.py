@@ -106,8 +106,10 @@ class PaperModel:
         network.load_state_dict(self.weights, strict=False, assign=True)
         logits, code = network.requires_grad_(False)(self._scaled(values))
         if not genes:
-            return Block(code)
+            return Block(code, torch.full_like(code[:, 0], torch.nan))
         fixed = (logits if self.options.scaling == "sigmoid" else logits.sigmoid()) * self.unit + self.origin
         return Block(
-            code, self.scale.restore(torch.where(values.isnan(), values, fixed), values, self.seed, self.skipped)
+            code,
+            torch.full_like(code[:, 0], torch.nan),
+            self.scale.restore(torch.where(values.isnan(), values, fixed), values, self.seed, self.skipped),
         )

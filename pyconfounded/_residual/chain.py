@@ -1,6 +1,6 @@
 """One stage of correction per batch key, each applied to the output of the one before."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,7 +17,6 @@ from .request import Request
 from .rows import Rows
 from .stage import Stage
 
-GPU_TILE = 2048
 MAX_CROSSED_LEVELS = 100
 
 
@@ -27,23 +26,26 @@ class Link:
     crossed: list[int]  # later keys, whose effects this stage leaves for their own stages
     stage: Stage | LinearStage
     absent: Tensor | None = None  # batches x genes that stay as they are
+    fitted_stage: Stage | None = None  # release 0.1.0 had parameters of their own for the rows that it was fitted on
 
 
-def _tiles(groups: Tensor, size: int) -> list[tuple[Tensor, int]]:
-    """Positions of the rows of one group at a time, padded to `size` by repeats, with the number of real ones.
+def _tiles(groups: Tensor, size: int) -> Iterator[tuple[int, Tensor, int]]:
+    """Each group with some of its rows' positions, and the number of real ones.
 
-    With one shape for every product, other rows can't change how a row's values round, and so tip one to zero.
+    On a CPU they are padded to `size` by repeats. With one shape for every product, other rows can't change how a
+    row's values round, and so tip one to zero. A GPU takes a group whole, and unpadded, to stay within its budget.
     """
-    order = groups.argsort(stable=True)
-    tiles = [tile for rows in order.split(groups.unique(return_counts=True)[1].tolist()) for tile in rows.split(size)]
-    return [(torch.cat([tile, tile[:1].expand(size - len(tile))]), len(tile)) for tile in tiles]
+    names, counts = (part.tolist() for part in groups.unique(return_counts=True))
+    for name, rows in zip(names, groups.argsort(stable=True).split(counts), strict=True):
+        for tile in (rows,) if groups.is_cuda else rows.split(size):
+            yield name, tile if groups.is_cuda else torch.cat([tile, tile[:1].expand(size - len(tile))]), len(tile)
 
 
 @dataclass
 class Chain:
     links: list[Link]
-    fitted_keys: Tensor  # sorted hashes of the rows that it was fitted on
     tile: int
+    fitted_keys: Tensor | None = None  # from release 0.1.0: sorted hashes of the rows that it was fitted on
 
     @property
     def corrects(self) -> bool:
@@ -59,29 +61,31 @@ class Chain:
         removed = rows.removed if key == 0 else rows.removed[:, :0]
         return replace(rows, batch=codes[:, key], kept=torch.cat([rows.kept, *later], 1), removed=removed)
 
-    def _apply(self, link: Link, values: Tensor, rows: Rows, genes: bool) -> tuple[Tensor, Tensor]:
-        stage = link.stage
-        assert stage.basis is not None
-        place = torch.searchsorted(self.fitted_keys, rows.keys).clamp_max(len(self.fitted_keys) - 1)
-        fitted = self.fitted_keys[place] == rows.keys
-        result = torch.empty_like(values) if genes and stage.corrects else values
-        latent = values.new_empty(len(values), stage.basis.axes.shape[1])
-        for tile, real in _tiles(2 * rows.batch + fitted, GPU_TILE if values.is_cuda else self.tile):
-            corrected, points = stage(values.index_select(0, tile), rows[tile], bool(fitted[tile[0]]), genes)
-            latent[tile[:real]] = points[:real]
+    def _apply(self, link: Link, values: Tensor, rows: Rows, genes: bool) -> tuple[Tensor, Tensor, Tensor]:
+        assert link.stage.basis is not None
+        fitted = torch.zeros_like(rows.batch) if self.fitted_keys is None else torch.isin(rows.keys, self.fitted_keys)
+        result = torch.empty_like(values) if genes and link.stage.corrects else values
+        latent, support = values.new_empty(len(values), link.stage.basis.axes.shape[1]), values.new_empty(len(values))
+        for group, tile, real in _tiles(2 * rows.batch + fitted, self.tile):
+            stage = link.fitted_stage if group % 2 and link.fitted_stage else link.stage
+            corrected, points, covered = stage(values.index_select(0, tile), rows[tile], group // 2, genes)
+            latent[tile[:real]], support[tile[:real]] = points[:real], covered[:real]
             if result is not values:
                 result.index_copy_(0, tile[:real], corrected[:real])
         if link.absent is not None and result is not values:
             result = torch.where(link.absent[rows.batch], values, result)
-        return result, latent
+        return result, latent, support
 
-    def __call__(self, values: Tensor, codes: Tensor, rows: Rows, *, genes: bool = True) -> tuple[Tensor, Tensor]:
-        """The corrected values and the latent. `codes` has a column per batch key, and replaces `rows.batch`."""
-        sizes = [len(link.levels) for link in self.links]
+    def __call__(
+        self, values: Tensor, codes: Tensor, rows: Rows, *, genes: bool = True
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The corrected values, the embedding and the support. `codes` has a column per key, for `rows.batch`."""
+        sizes, supports = [len(link.levels) for link in self.links], []
         for key, link in enumerate(self.links):
             own = self._rows(rows, codes, key, link.crossed, sizes)
-            values, latent = self._apply(link, values, own, genes or key + 1 < len(sizes))
-        return values, latent
+            values, latent, support = self._apply(link, values, own, genes or key + 1 < len(sizes))
+            supports.append(support)
+        return values, latent, torch.stack(supports).amin(0)
 
     @classmethod
     def fit(
@@ -96,7 +100,7 @@ class Chain:
         codes = torch.tensor(np.stack([key.codes for key in keys], 1), device=values.device).long()
         sizes = [len(key.categories) for key in keys]
         typical = len(values) // max(sizes)
-        self = cls([], rows.keys.sort().values, TILE if typical > 200 else 64 if typical > 32 else 32)
+        self = cls([], TILE if typical > 200 else 64 if typical > 32 else 32)
         findings: list[Findings] = []
         for at, key in enumerate(keys):
             last = at + 1 == len(keys)
@@ -105,7 +109,6 @@ class Chain:
             own = self._rows(rows, codes, at, crossed, sizes)
             order = own.batch.argsort(stable=True)
             local = replace(settings, reference=None if at else settings.reference, genes=settings.genes or not last)
-            local.follows = any(earlier.found for earlier in findings)
             stage, found = (
                 LinearStage.fit(values[order], own[order], subject[order], local)
                 if settings.linear
@@ -117,5 +120,5 @@ class Chain:
             )
             findings.append(replace(found, clusters=found.clusters[order.argsort()]))
             if not last:
-                values, _ = self._apply(self.links[-1], values, own, True)
+                values, *_ = self._apply(self.links[-1], values, own, True)
         return self, findings

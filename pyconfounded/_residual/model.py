@@ -58,6 +58,7 @@ class Anchors:
     groups: Tensor
     kept: Tensor
     depth: Tensor
+    points: Tensor | None = None  # their embedding
 
 
 @dataclass
@@ -84,8 +85,9 @@ class ResidualModel:
         parts = (groups, kept, encode(self.removed, design.remove, "remove"))
         return [self._tensor(np.hstack([none, *part])) for part in parts]
 
-    def _rows(self, values: Tensor, groups: Tensor, kept: Tensor, removed: Tensor) -> Rows:
-        keys = draws.row_keys(values)
+    def _rows(self, values: Tensor, groups: Tensor, kept: Tensor, removed: Tensor, *, by_value: bool = False) -> Rows:
+        # Which genes a row detects doesn't change when its values are rounded. Release 0.1.0 hashed the values.
+        keys = draws.row_keys(values if by_value else (values > 0).float())
         return Rows(torch.zeros_like(keys), groups, kept, removed, self.scale.depth(values), keys)
 
     def _request(self, logs: Tensor, taken: Composition, *, bridged: bool, **options: Any) -> Request:
@@ -157,8 +159,8 @@ class ResidualModel:
         if options.genes:
             size = min(ANCHOR_ROWS, max(ANCHOR_VALUES // logs.shape[1], 200))
             some = self._tensor(np.random.default_rng(self.seed).permutation(len(logs))[:size])
-            corrected, _ = chain(logs[some], self._route(design)[1][some], rows[some])
-            self.anchors = Anchors(corrected, rows.groups[some], rows.kept[some], rows.depth[some])
+            corrected, points, _ = chain(logs[some], self._route(design)[1][some], rows[some])
+            self.anchors = Anchors(corrected, rows.groups[some], rows.kept[some], rows.depth[some], points)
         corrects = chain.corrects if options.genes else any(found.found for found in findings) or bool(self.removed)
         return self, Fit(chosen, findings, corrects, taken.name, taken.reason, absent.nonzero()[:, 0].tolist())
 
@@ -192,6 +194,7 @@ class ResidualModel:
             self.composition, values, len(values), len(key.categories), has_zeros=_has_zeros(values)
         )
         request = self._request(values, taken, bridged=False, reference=0, basis=self.basis)
+        request.anchor_points = self.basis(anchors.values) if anchors.points is None else anchors.points
         request.linear |= isinstance(self.chains[0].links[-1].stage, LinearStage)
         with progress("Adapting") as done:
             chain, _ = Chain.fit(values, [key], both, torch.arange(len(values), device=values.device), request, done)
@@ -228,17 +231,20 @@ class ResidualModel:
         return Plan(route, codes, *self._covariates(design))
 
     def __call__(self, values: Tensor, plan: Plan, *, genes: bool) -> Block:
-        chain, rows = self.chains[int(plan.route[0])], self._rows(values, plan.groups, plan.amounts, plan.removed)
-        corrected, latent = chain(self.scale.to_log(values), plan.codes, rows, genes=genes)
-        if chain is not self.chains[0] and isinstance(chain.links[0].stage, Stage):
+        chain = self.chains[int(plan.route[0])]
+        rows = self._rows(values, plan.groups, plan.amounts, plan.removed, by_value=chain.fitted_keys is not None)
+        corrected, latent, support = chain(self.scale.to_log(values), plan.codes, rows, genes=genes)
+        if chain is not self.chains[0] and chain.fitted_keys is not None:  # release 0.1.0 adapted in a space of its own
             latent = values.new_full((len(values), self.basis.axes.shape[1]), torch.nan)
         if not genes:
-            return Block(latent)
+            return Block(latent, support)
         empty = values.nansum(1) == 0  # a quick look, which signed values can pass too
         empty[empty.clone()] = values[empty].abs().nansum(1) == 0
         still = chain.is_reference(plan.codes) | empty | (not chain.corrects)
         exact = self.keeps_zeros or isinstance(chain.links[-1].stage, Stage)  # the stage itself settled what is zero
-        return Block(latent, self.scale.restore(corrected, values, self.seed, self.skipped, keep_detected=exact), still)
+        return Block(
+            latent, support, self.scale.restore(corrected, values, self.seed, self.skipped, keep_detected=exact), still
+        )
 
     @property
     def basis(self) -> Basis:

@@ -31,5 +31,5 @@ class Request:
     rank: int | None = None
     fade: bool = False
     genes: bool = True  # False may fit the embedding alone
-    follows: bool = False  # an earlier key has been corrected
     basis: Basis | None = None  # an earlier fit's, to embed in
+    anchor_points: Tensor | None = None  # where that fit put the first rows, which are the reference

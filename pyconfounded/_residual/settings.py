@@ -23,3 +23,45 @@ FOLDS = 8  # to measure each axis's variance on samples that didn't choose it
 NOISE_ROWS = 300  # residuals that give the axes; with more samples than this, little is shrunk anyway
 PERMUTATIONS = 40  # give a null's mean and variance, not its tail, so few are enough
 SPREAD_FLOOR = 0.1  # of a gene's pooled spread, added to a batch's, so that tied values give no endless ratio
+
+# Which batches are linked, and whether they differ
+CLOUD_VARIANCE = 6.0  # times the noise: what the leading axis of a single cell type shows, by its size and cycle
+DISTINCT_VARIANCE = 18.0  # times the noise: two states that lie eight SDs apart, and so are never mistaken
+LINK_GAP = 12.0  # times the shared variance past that: a squared gap under twice the distance of two shared states
+LINK_KURTOSIS = 5.5  # of a gap over the genes: 3 if it is normal, and far more where a few markers carry it
+LINK_VARIANCE = 1.5  # times the noise: the least that shows any shared variation
+LINK_DISTANCE = 30.0  # a squared Mahalanobis distance past which two clouds no longer touch
+LINK_TRIES = 5  # each batch is tried against this many nearest ones, which bounds the work
+CLEAR_SIGNATURE = 2.0  # times its sampling noise; composition leaks past estimated axes, but stays under this
+COVERED = 0.25  # a state is fully covered where other batches hold it at this share of the batch's own rate
+
+# The latent alignment
+MAX_CLUSTERS = 40  # a few for each cell type
+ROUNDS = 20  # of EM, by when the shifts have settled
+PROBE_ROUNDS = 3  # enough to show a displacement, and too few to slide along a trajectory
+WEIGHT_PRIOR = 0.05  # a Dirichlet prior well under 1, so that a batch may lack a cluster
+WIDE_KERNEL = 2.7  # times the noise: lets a cluster see its displaced counterpart
+EVENNESS = 0.4  # the exponent of unbalanced transport; at 1 every batch would be forced into every cluster
+OFFSET_PRIOR = 4.0  # an offset seen in this many samples is halved
+OFFSET_NOISE = 0.4  # of an offset's sampling noise stays; under 1, as it is shrunk already
+SHIFT_CAP = 50.0  # a cluster's say in the shift levels off at this many samples, so that no one type sets it
+SHIFT_PRIOR = 4.0  # the expected squared shift along the axes, per unit of signature outside them
+MOST_MOVE = 8.0  # on that scale, twice the expected move; one that goes further is sliding along biology
+REACH = 1.5  # standard deviations of a gene-wise effect along an axis: the furthest that such an effect moves a state
+GROUP_GAP = 4.0  # protected groups stand this many kernel widths apart, so that they share no cluster
+MIXTURE_SAMPLES = 4000  # on fewer, one mixture depends much on its seed, so several are averaged
+COVARIANCE_PRIOR = 2.0  # a batch's covariance is halfway believed at this many samples per axis
+
+# The adversary
+ADVERSARY_SAMPLES = 300  # with fewer, a held-out fifth can't tell learning from memorising
+STEPS, MINIBATCH, WIDTH, LEARNING_RATE = 300, 256, 96, 3e-3  # a small network, which has only a remainder to learn
+MOVE_COST = 0.3  # nats per squared unit of noise, so that it moves no further than it must
+INPUT_NOISE = 0.1  # keeps the discriminator from memorising samples
+
+# The hurdle model: precisions of the ridge priors, in samples
+FREE_PRECISION = 0.01  # intercepts and design columns are hardly shrunk
+BATCH_PRECISION = 0.025  # nor are the batch terms, which are shrunk afterwards by their noise
+LATENT_PRECISION = 0.1
+CLUSTER_PRECISION = 1.5  # clusters add only the bends that the latent axes miss
+SHARE = 1.0
+DEBUG: dict = {}

@@ -1,5 +1,6 @@
 """The whole correction for one batch key: evidence, encoder, then the decoder a block of genes at a time."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -8,18 +9,18 @@ from torch import Tensor
 
 from .._core.model import Findings
 from .._numerics import draws
-from .decoder import Inputs, Problem
-from .encoder import Encoder
-from .evidence import Evidence, depth_differs, weigh
-from .genes import GeneBlock, Zeros
+from .._numerics.pieces import cached
+from . import settings
+from .hurdle.block import GeneBlock
+from .hurdle.decoder import Inputs, Problem
+from .latent.alignment import align, coverage_of
+from .latent.encoder import Encoder
 from .request import Basis, Request
 from .rows import Rows
-from .target import Target
 
 BLOCK_GENES = 2500
 LATENT_VALUES = 2**25  # past this, the latent comes from the most variable genes alone
 MIN_LATENT_GENES = 2000
-FOLLOWING_RATIO = 1.2  # an earlier key's correction dilutes the evidence for the keys nested in it
 
 
 def _latent_genes(values: Tensor, mask: Tensor | None) -> Tensor:
@@ -29,21 +30,6 @@ def _latent_genes(values: Tensor, mask: Tensor | None) -> Tensor:
         variance = torch.cat([(part - part.nanmean(0)).square().nanmean(0) for part in values.split(BLOCK_GENES, 1)])
         genes = genes[variance[genes].nan_to_num().topk(limit).indices.sort().values]
     return genes
-
-
-def _second_look(values: Tensor, first: Evidence, rows: Rows, zeros_special: bool) -> Tensor:
-    """Where a batch effect shows that leaves the means alone: in detection, or else in spread."""
-    if zeros_special:
-        return (values != 0).float()
-    within = rows.centred(values)
-    return within.addmm_(within @ first.axes, first.axes.T, alpha=-1).abs_()
-
-
-def _overlap(member: Tensor, rows: Rows, target: Target) -> Tensor:
-    makeup = rows.means(member)
-    others = target.mix.clamp_min(0).fill_diagonal_(0)
-    shared = torch.minimum(makeup, others @ makeup / others.sum(1, keepdim=True).clamp_min(1e-9)).sum(1)
-    return torch.where(target.moves, shared, 1.0)
 
 
 @dataclass
@@ -57,6 +43,8 @@ class Stage:
     mean_move: Tensor  # batches x rank
     reference: int | None
     blocks: list[GeneBlock] = field(default_factory=list)  # none where there is nothing to correct
+    cover: Tensor | None = None  # batches x clusters: from 0 to 1, how well other batches cover the cluster
+    still: list[int] = field(default_factory=list)  # batches that are linked to no other
 
     @property
     def corrects(self) -> bool:
@@ -73,77 +61,66 @@ class Stage:
             values = torch.where(values.isnan(), self.fill[rows.batch], values)
         return (values - self.centre) @ self.axes
 
-    def _inputs(self, points: Tensor, latent: Tensor, member: Tensor, rows: Rows) -> Inputs:
+    def _inputs(self, values: Tensor, points: Tensor, latent: Tensor, member: Tensor, rows: Rows) -> Inputs:
         features = [torch.ones_like(latent[:, :1]), latent / self.scale, member, rows.protected, rows.depth]
         move = (points - latent - self.mean_move[rows.batch]) / self.scale
-        return Inputs(torch.cat(features, 1), torch.cat([move, rows.removed], 1))
+        least = torch.cat([torch.where(part > 0, part, torch.inf).amin(1) for part in cached(values)])
+        return Inputs(torch.cat(features, 1), torch.cat([move, rows.removed], 1), least + math.log(settings.NEAR_LIMIT))
 
-    def __call__(self, values: Tensor, rows: Rows, fitted: bool, genes: bool = True) -> tuple[Tensor, Tensor]:
-        """The corrected genes and the latent of rows of one batch."""
-        points, batch = self._points(values, rows), int(rows.batch[0])
+    def __call__(self, values: Tensor, rows: Rows, batch: int, genes: bool) -> tuple[Tensor, Tensor, Tensor]:
+        """The corrected genes, the latent state and the support, for rows of one batch."""
+        points = self._points(values, rows)
         latent, member = self.encoder(points, rows)
-        if not (genes and self.blocks) or batch == self.reference:
-            return values, latent
-        inputs, missing = self._inputs(points, latent, member, rows), values.sum().isnan()
+        support = (
+            torch.full_like(latent[:, 0], torch.nan) if self.cover is None else (member @ self.cover[batch]).clamp(0, 1)
+        )
+        if not (genes and self.blocks) or batch == self.reference or batch in self.still:
+            return values, latent, support
+        inputs, missing = self._inputs(values, points, latent, member, rows), values.sum().isnan()
         parts = (values.nan_to_num() if missing else values).tensor_split(len(self.blocks), 1)
         blocks = zip(self.blocks, parts, strict=True)
-        pieces = [block(part.contiguous(), inputs, rows.keys, batch, fitted) for block, part in blocks]
+        pieces = [block(part.contiguous(), inputs, rows.keys, batch) for block, part in blocks]
         result = torch.cat(pieces, 1) if len(pieces) > 1 else pieces[0]
-        return (torch.where(values.isnan(), values, result) if missing else result), latent
+        return (torch.where(values.isnan(), values, result) if missing else result), latent, support
 
     @classmethod
     def fit(
-        cls, values: Tensor, rows: Rows, settings: Request, done: Callable[[float], object]
+        cls, values: Tensor, rows: Rows, request: Request, done: Callable[[float], object]
     ) -> tuple["Stage", Findings]:
         """`done` is called with each finished share of the work."""
-        generator, target = settings.generator, Target.of(rows, settings.reference)
-        genes = _latent_genes(values, settings.latent_genes)
+        genes = _latent_genes(values, request.latent_genes) if request.basis is None else request.basis.genes
         filled = values if len(genes) == values.shape[1] else values[:, genes]
         fill, coverage = rows.means(filled), torch.ones_like(filled[0])
         if fill.isnan().any():
             counts = rows.sums((~filled.isnan()).float())
             fill = torch.where(counts > 0, rows.sums(filled.nan_to_num()) / counts, filled.nanmean(0).nan_to_num())
-            coverage = (counts.sum(0) / len(filled)).clamp_min(0.05)
+            coverage = (counts.sum(0) / len(filled)).clamp_min(1 / len(filled))
             filled = torch.where(filled.isnan(), fill[rows.batch], filled)
-        special = nonnegative = settings.zeros != "none"
-
-        first = weigh(filled, rows, target, generator, coverage)
-        pattern = _second_look(filled, first, rows, special)
-        second = weigh(pattern, rows, target, generator, coverage)
-        # Samples differ in how noisy they are, which the test doesn't allow for, so alone this one needs a higher bar.
-        found = first.found or (second.found and (second.ratio > 2.5 or bool(second.separated.any())))
-        found = found or (settings.follows and first.ratio > FOLLOWING_RATIO)
-        trust = (second if second.found and not first.found else first).trust if found else 0.0
-        centre = filled.mean(0)
-        points = filled @ first.axes - centre @ first.axes
-        encoder = Encoder.fit(points, rows, target, first, trust, generator)
-        latent, member = encoder(points, rows)
-        spread = latent.std(0) + 1e-6
+        centre = filled.mean(0) if request.basis is None else request.basis.centre
+        found = align(filled - centre, rows, coverage, request)
+        target, points = found.target, filled @ found.axes - centre @ found.axes
+        if request.anchor_points is not None:
+            points[: len(request.anchor_points)] = request.anchor_points
+        latent, member = found.encoder(points, rows)
+        spread = latent.std(0) + 1e-6 * latent.std() + 1e-30
         scale = (spread * spread.mean() * len(spread)).sqrt()
-        self = cls(genes, fill, centre, first.axes, encoder, scale, rows.means(points - latent), target.reference)
-        findings = Findings(found, first.ratio, _overlap(member, rows, target), member.argmax(1), target.moves)
+        own, others = coverage_of(member, rows, target.peers)
+        self = cls(genes, fill, centre, found.axes, found.encoder, scale, rows.means(points - latent), target.reference)
+        self.cover = (others / (settings.COVERED * own).clamp_min(1e-9)).clamp_max(1)
         done(0.3)
+        if request.genes and (found.found or rows.removed.shape[1]):
+            self.still = [] if rows.removed.shape[1] else (~target.moves).nonzero()[:, 0].tolist()
+            inputs = self._inputs(values, points, latent, member, rows)
+            self._fit_genes(
+                values, Problem.of(inputs, latent.shape[1], rows, target, found.found, request.generator), request, done
+            )
+        signature = float(found.signature.sum() / target.moves.sum().clamp_min(1))
+        return self, Findings(found.found, signature, found.overlap, member.argmax(1), target.linked)
 
-        removes = rows.removed.shape[1] > 0
-        if not (settings.genes and (found or removes)):
-            done(0.7)
-            return self, findings
-        rank = latent.shape[1]
-        priors = (
-            (1, 0.005),
-            (rank, 0.1),
-            (member.shape[1], 1.5),
-            (rows.protected.shape[1] + rows.depth.shape[1], 0.01),
-            (rank, 0.1),
-        )
-        precision = torch.cat([latent.new_full((n,), p) for n, p in (*priors, (rows.removed.shape[1], 0.01))])
-        problem = Problem(self._inputs(points, latent, member, rows), precision, rank, rows, target, found, generator)
-        flip = special and (second.found or removes or depth_differs(pattern, member, rows, target))
-        zeros = Zeros(nonnegative, special, flip, settings.fade)
+    def _fit_genes(self, values: Tensor, problem: Problem, request: Request, done: Callable[[float], object]) -> None:
         count = -(-values.shape[1] // BLOCK_GENES)
-        seed = int(torch.randint(2**31, (1,), generator=generator))
+        seed = int(torch.randint(2**31, (1,), generator=request.generator))
         keys = draws.gene_keys(values.shape[1], seed, values.device)
         for part, part_keys in zip(values.tensor_split(count, 1), keys.tensor_split(count), strict=True):
-            self.blocks.append(GeneBlock.fit(part.contiguous(), problem, zeros, part_keys))
+            self.blocks.append(GeneBlock.fit(part.contiguous(), problem, request.zeros, request.fade, part_keys))
             done(0.7 / count)
-        return self, findings

@@ -17,16 +17,31 @@ class Target:
     reference: int | None = None
 
     @classmethod
-    def of(cls, rows: Rows, reference: int | None) -> "Target":
-        """The reference, or the average batch of each protected group that the batches are nested in."""
+    def of(cls, rows: Rows, reference: int | None, component: Tensor | None = None) -> "Target":
+        """The reference, or the average batch of each protected group that the batches are nested in.
+
+        `component` codes the sets of batches that are aligned among themselves alone.
+        """
         sizes = rows.sizes()
-        if reference is not None:
-            return cls(eye(len(sizes), sizes)[reference].expand(len(sizes), -1), reference)
+        component = torch.zeros_like(sizes).long() if component is None else component
         within = rows.centred(rows.protected).double()
         variances, directions = torch.linalg.eigh(within.T @ within)
         nested = rows.means(rows.protected) @ directions[:, variances < 1e-4].float()
-        design = torch.cat([torch.ones_like(sizes)[:, None], nested], 1)
-        return cls(design @ gram_inverse(design * sizes.sqrt()[:, None]) @ design.T * sizes)
+        design = torch.cat([torch.nn.functional.one_hot(component), nested], 1)
+        mix = design @ gram_inverse(design * sizes.sqrt()[:, None]) @ design.T * sizes
+        if reference is not None:
+            mix = torch.where((component == component[reference])[:, None], eye(len(sizes), sizes)[reference], mix)
+        return cls(mix, reference)
+
+    @property
+    def peers(self) -> Tensor:
+        """Batches x batches: true where one is a part of the other's target."""
+        return (self.mix > 1e-6) | (self.mix.T > 1e-6)
+
+    @property
+    def linked(self) -> Tensor:
+        """True for a batch that moves, or that others move to."""
+        return self.moves | (self.contrast.abs().sum(0) > 1e-3)
 
     @property
     def contrast(self) -> Tensor:

@@ -14,7 +14,9 @@ from .._core.profile import Profile
 from .._core.scale import Scale
 from .._paper.model import PaperModel
 from .._paper.options import Paper
-from .._residual import adversary, chain, decoder, encoder, genes, interaction, mixture, model, scores, stage
+from .._residual import chain, model, stage
+from .._residual.hurdle import block, decoder, interaction, scores
+from .._residual.latent import adversary, encoder, mixture
 from .._residual.linear.stage import LinearStage
 from .._residual.request import Basis
 
@@ -39,20 +41,22 @@ KINDS: dict[str, tuple[type, dict[str, str]]] = {
     "scale": (Scale, _entries("name unit profile bounds closed")),
     "profile": (Profile, _entries("top negative fractional large low high")),
     "column": (Coding, _entries("name levels mean", sd="spread")),
-    "anchors": (model.Anchors, _entries("values groups depth", amounts="kept")),
+    "anchors": (model.Anchors, _entries("values groups depth points", amounts="kept")),
     "route": (chain.Chain, _entries("tile", steps="links", fitted_rows="fitted_keys")),
-    "key_step": (chain.Link, _entries("levels crossed absent", correction="stage")),
+    "key_step": (chain.Link, _entries("levels crossed absent", correction="stage", fitted_correction="fitted_stage")),
     "linear_correction": (
         LinearStage,
         _entries(
-            "shift gain skew size zeros reference moves basis", protect_slopes="protected", remove_slopes="removed"
+            "shift gain skew size zeros reference linked lacking basis",
+            protect_slopes="protected",
+            remove_slopes="removed",
         ),
     ),
     "basis": (Basis, _entries("genes centre axes")),
     "latent_correction": (
         stage.Stage,
         _entries(
-            "fill centre axes encoder mean_move reference",
+            "fill centre axes encoder mean_move reference cover still",
             genes="latent_genes",
             latent_sd="scale",
             gene_blocks="blocks",
@@ -74,9 +78,9 @@ KINDS: dict[str, tuple[type, dict[str, str]]] = {
     ),
     "mover": (adversary.Mover, _entries("hidden batches output losses")),
     "hurdle": (
-        genes.GeneBlock,
+        block.GeneBlock,
         _entries(
-            "to_scores to_values level detection floor reference shape fade",
+            "to_scores to_values level detection floor reference shape fade zeroes_any",
             draw_keys="keys",
             zero_is_undetected="zeros_special",
         ),

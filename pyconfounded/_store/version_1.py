@@ -4,6 +4,8 @@ from typing import Any
 
 from torch import Tensor
 
+from .._core.profile import Profile
+
 # Each class's kind, and those of its fields that have another name as entries.
 _KINDS: dict[str, tuple[str, dict[str, str]]] = {
     "Model": (
@@ -49,6 +51,16 @@ _KINDS: dict[str, tuple[str, dict[str, str]]] = {
 }
 
 
+def _one_set(node: Any, which: int) -> Any:
+    """Format 1 stacked two sets of targets: for new samples, and for those that the model was fitted on."""
+    if not isinstance(node, dict):
+        return [_one_set(item, which) for item in node] if isinstance(node, list) else node
+    return {
+        key: value[which] if key in ("target", "target_sd", "loadings") else _one_set(value, which)
+        for key, value in node.items()
+    }
+
+
 def _converted(node: Any, tensors: dict[str, Tensor]) -> Any:
     if not isinstance(node, dict):
         return [_converted(item, tensors) for item in node] if isinstance(node, list) else node
@@ -61,6 +73,11 @@ def _converted(node: Any, tensors: dict[str, Tensor]) -> Any:
     part: dict[str, Any] = {"kind": kind} | {names.get(field, field): value for field, value in fields.items()}
     if kind == "autoencoder_model":
         part["weights"] = {name.replace("judge.", "discriminator."): value for name, value in part["weights"].items()}
+    if kind == "hurdle":
+        part["zeroes_any"] = True
+    if kind == "key_step":
+        both = part["correction"]
+        part["correction"], part["fitted_correction"] = _one_set(both, 0), _one_set(both, 1)
     return part
 
 
@@ -68,4 +85,9 @@ def migrate(tree: dict[str, Any], tensors: dict[str, Tensor]) -> dict[str, Any]:
     """The document, with its tensors in place."""
     document = _converted(tree, tensors)
     document["options"] = document.pop("settings")
+    if (anchors := document["model"].get("anchors")) is not None:  # they show what the fitted values were like
+        scale = document["model"]["scale"]
+        values = anchors["values"] if scale["name"] == "log" else anchors["values"].expm1()
+        values = {"log": values, "linear": values * scale["unit"], "counts": values.round()}[scale["name"]]
+        scale["profile"] = {"kind": "profile", **vars(Profile.of(values.numpy()))}
     return document

@@ -29,7 +29,8 @@ class LinearStage:
     removed: Tensor
     zeros: str  # "none" where zero is a value like any other, else "fill" or "keep"
     reference: int | None
-    moves: Tensor  # marks the batches that have a target other than themselves
+    linked: Tensor  # 1 for a batch that the design ties to another
+    lacking: Tensor  # batches x protected groups: 1 for those that no other batch has
     basis: Basis | None = None
 
     @property
@@ -47,11 +48,12 @@ class LinearStage:
         result = torch.maximum(result, values / settings.NEAR_LIMIT)
         return result * (values != 0) if self.zeros == "keep" else result
 
-    def __call__(self, values: Tensor, rows: Rows, fitted: bool, genes: bool = True) -> tuple[Tensor, Tensor]:
-        """The corrected genes and their principal components, for rows of one batch."""
+    def __call__(self, values: Tensor, rows: Rows, batch: int, genes: bool) -> tuple[Tensor, Tensor, Tensor]:
+        """The corrected genes, their principal components and the support, for rows of one batch."""
         assert self.basis is not None
-        result = values if int(rows.batch[0]) == self.reference else self._corrected(values, rows)
-        return result, self.basis(result)
+        result = values if batch == self.reference else self._corrected(values, rows)
+        lacking = rows.groups @ self.lacking[batch]
+        return result, self.basis(result), self.linked[batch] * (1 - lacking).clamp_min(0)
 
     @classmethod
     def fit(cls, values: Tensor, rows: Rows, subject: Tensor, request: Request) -> tuple["LinearStage", Findings]:
@@ -98,12 +100,13 @@ class LinearStage:
         protected = wide(protected)
         protected[0] += level
         tables = wide(shifts.batches), wide(log_gain).exp(), wide(skew.clamp(-0.5, 0.5)), wide(size), protected
-        self = cls(*tables, wide(shifts.removed), request.zeros, request.reference, shifts.target.moves)
+        linked, held = shifts.target.linked.float(), rows.sums(rows.groups)
+        self = cls(
+            *tables, wide(shifts.removed), request.zeros, request.reference, linked, (held == held.sum(0)).float()
+        )
         self = replace(self, basis=request.basis or _principal_basis(self._corrected(values, rows), used, request))
-        overlap = (shifts.target.mix.abs().sum(0) - shifts.target.mix.diag().abs() > 1e-3) | shifts.target.moves
-        overlap = overlap.float() if alone else torch.ones_like(samples.sizes)
         found = shifts.log_odds > math.log(20 * len(log_sd))
-        return self, Findings(found, shifts.signature, overlap, strata, shifts.target.moves)
+        return self, Findings(found, shifts.signature, linked, strata, shifts.target.linked)
 
 
 def _principal_basis(corrected: Tensor, used: Tensor, request: Request) -> Basis:

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .._numerics.glm import regress
-from .._numerics.tables import ramp
+from ..._numerics.glm import regress
+from .. import settings
+from ..rows import Rows
+from ..target import Target
 from .interaction import Interaction
-from .rows import Rows
 from .shrink import leftover, shared_part
-from .target import Target
 
 
 @dataclass
@@ -22,9 +22,10 @@ class Inputs:
 
     features: Tensor  # the biology: an intercept, the latent, its clusters, the protected columns and the depth
     nuisance: Tensor  # what the encoder took out beyond a shift, and the continuous confounders
+    limit: Tensor  # up to this, a value of the sample is near its detection limit
 
     def __getitem__(self, index: slice) -> "Inputs":
-        return Inputs(self.features[index], self.nuisance[index])
+        return Inputs(self.features[index], self.nuisance[index], self.limit[index])
 
 
 @dataclass
@@ -39,6 +40,17 @@ class Problem:
     corrects: bool  # False leaves the batches as they are, and removes only the continuous confounders
     generator: torch.Generator
 
+    @classmethod
+    def of(
+        cls, inputs: Inputs, rank: int, rows: Rows, target: Target, corrects: bool, generator: torch.Generator
+    ) -> "Problem":
+        design = rows.protected.shape[1] + rows.depth.shape[1]
+        clusters, free = inputs.features.shape[1] - 1 - rank - design, settings.FREE_PRECISION
+        counts = (1, rank, clusters, design, rank, rows.removed.shape[1])
+        priors = (free, settings.LATENT_PRECISION, settings.CLUSTER_PRECISION, free, settings.LATENT_PRECISION, free)
+        precision = torch.cat([inputs.features.new_full((n,), p) for n, p in zip(counts, priors, strict=True)])
+        return cls(inputs, precision, rank, rows, target, corrects, generator)
+
 
 @dataclass
 class Linear:
@@ -47,17 +59,17 @@ class Linear:
     biology: Tensor  # features x genes
     nuisance: Tensor
     own: Tensor  # batches x genes
-    goal: Tensor  # (new, fitted) x batches x genes
+    goal: Tensor  # batches x genes
     interaction: Interaction | None = None
 
     @classmethod
     def fit(cls, problem: Problem, values: Tensor, mask: Tensor, *, logistic: bool) -> "Linear":
         inputs, batch = problem.inputs, torch.nn.functional.one_hot(problem.rows.batch).float()
-        precision = torch.cat([problem.precision, torch.full_like(batch[0], 0.025)])
+        precision = torch.cat([problem.precision, torch.full_like(batch[0], settings.BATCH_PRECISION)])
         design = torch.cat([inputs.features, inputs.nuisance, batch], 1)
         weights = regress(design, precision, values, mask, logistic=logistic)
         biology, nuisance, own = weights.split([inputs.features.shape[1], inputs.nuisance.shape[1], batch.shape[1]])
-        return cls(biology, nuisance, own, own.expand(2, -1, -1))
+        return cls(biology, nuisance, own, own)
 
     def fitted(self, problem: Problem) -> Tensor:
         inputs = problem.inputs
@@ -80,24 +92,15 @@ class Linear:
         """Add the genes' loadings on the latent: a shift along it is the encoder's finding, and no noise."""
         return torch.cat([shared, self.biology[1 : 1 + rank].T], 1)
 
-    def predict(self, inputs: Inputs, batch: int, fitted: bool) -> tuple[Tensor, Tensor]:
+    def predict(self, inputs: Inputs, batch: int) -> tuple[Tensor, Tensor]:
         """Under the batch and under its target, before any interaction."""
         base = inputs.features @ self.biology
         own = (base + self.own[batch]).addmm_(inputs.nuisance, self.nuisance)
-        return own, base.add_(self.goal[int(fitted), batch])
+        return own, base.add_(self.goal[batch])
 
 
 def _error_scale(chance: Tensor) -> Tensor:
     return (chance + 0.02).addcmul_(chance, chance, value=-1).sqrt_()
-
-
-def _lean(variance: Tensor, rate: Tensor) -> Tensor:
-    """What to add to the target's logit, for genes whose logits have this variance between batches.
-
-    Zeroing the low values of a deep batch discards measurements and turns a gradual response into a step. So the target
-    leans to the deep batches, except in rare genes, where filled zeros would outnumber real values.
-    """
-    return 3.75 * ramp(variance.clamp_min(0).sqrt(), 0.4, 1.9) * ramp(rate, 0.17, 0.37)
 
 
 @dataclass
@@ -121,21 +124,19 @@ class Detection:
                     goal = goal + (mix @ (excess / sizes) / (mix @ (information / sizes)).clamp_min(1e-4)).clamp(-1, 1)
             information += 0.3
             gaps, errors = excess / information, problem.target.error(1 / information)
-            if problem.target.reference is None:
-                goal = goal + _lean(mix @ (gaps.square() - errors.square()), detected.mean(0))
             logit.goal = goal + leftover(gaps, errors, logit.traits(traits, problem.rank))
             residuals = torch.sub(detected, own, out=chance).div_(_error_scale(own))
             logit.interaction = Interaction.fit(problem.inputs.features, residuals, rows, problem.generator)
         count = detected.sum(0)
         return cls(logit, ((count > 0) & (count < observed.sum(0))).float())
 
-    def predict(self, inputs: Inputs, batch: int, fitted: bool, reference: int | None) -> tuple[Tensor, Tensor]:
+    def predict(self, inputs: Inputs, batch: int, reference: int | None) -> tuple[Tensor, Tensor]:
         """The chance of a non-zero under the batch and under its target."""
-        own, goal = (logit.sigmoid_() for logit in self.logit.predict(inputs, batch, fitted))
+        own, goal = (logit.sigmoid_() for logit in self.logit.predict(inputs, batch))
         if self.logit.interaction is not None:
             for chance, code in ((own, batch), (goal, reference)):
                 if code is not None:
-                    change = self.logit.interaction(inputs.features, code, fitted).mul_(_error_scale(chance))
+                    change = self.logit.interaction(inputs.features, code).mul_(_error_scale(chance))
                     room = chance * -0.8
                     chance += change.clamp_(room, room + 0.8)
         own.clamp_min_(1e-6)
@@ -146,7 +147,7 @@ class Detection:
 class Level:
     mean: Linear
     own_spread: Tensor  # batches x genes
-    goal_spread: Tensor  # (new, fitted) x batches x genes
+    goal_spread: Tensor  # batches x genes
 
     @classmethod
     def fit(cls, problem: Problem, scores: Tensor, mask: Tensor, traits: Tensor) -> "Level":
@@ -158,13 +159,13 @@ class Level:
             mean.interaction = Interaction.fit(features, residuals, rows, problem.generator)
             mean.interaction.loadings /= (counts / rows.sizes()[:, None]).clamp_min(0.05)[:, None]
             for code, part in rows.slices():
-                residuals[part] -= mean.interaction(features[part], code, True).mul_(mask[part])
+                residuals[part] -= mean.interaction(features[part], code).mul_(mask[part])
 
         spent = ((0.7 * features.shape[1] + len(counts)) / total).clamp_max(0.6)
         squares = rows.sums(residuals.square_()) / (1 - spent)
         variance = (squares.sum(0) + 0.3) / (total + 2)
         own = ((squares + 3 * variance) / (counts + 3)).log() / 2
-        goal = own.expand(2, -1, -1)
+        goal = own
         if problem.corrects:
             goal = target.mix @ own + leftover(target.contrast @ own, target.error(0.5 / (counts + 3)), traits)
             # The latent's axes were chosen to be the largest, so what they leave understates the noise.
@@ -173,11 +174,11 @@ class Level:
             mean.goal = aim + leftover(mean.own - aim, errors, mean.traits(traits, problem.rank))
         return cls(mean, own.exp(), goal.exp())
 
-    def predict(self, inputs: Inputs, batch: int, fitted: bool, reference: int | None) -> tuple[Tensor, Tensor]:
+    def predict(self, inputs: Inputs, batch: int, reference: int | None) -> tuple[Tensor, Tensor]:
         """The mean score under the batch and under its target."""
-        own, goal = self.mean.predict(inputs, batch, fitted)
+        own, goal = self.mean.predict(inputs, batch)
         if self.mean.interaction is not None:
             for mean, code in ((own, batch), (goal, reference)):
                 if code is not None:
-                    mean += self.mean.interaction(inputs.features, code, fitted)
+                    mean += self.mean.interaction(inputs.features, code)
         return own, goal

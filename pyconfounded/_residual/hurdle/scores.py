@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .._numerics.normal import normal_quantile
-from .._numerics.pieces import cached
-from .._numerics.tables import interpolate, look_up
+from ..._numerics.normal import normal_quantile
+from ..._numerics.pieces import cached
+from ..._numerics.tables import interpolate, look_up
 
 HALF_EMPIRICAL = 200.0  # with this many values the map is half their quantiles and half a straight line
 
@@ -44,7 +44,7 @@ def normal_scores(values: Tensor, mask: Tensor) -> Curve:
     mean = centred.sum(0) / count.clamp_min(1)
     centred.addcmul_(mask, mean, value=-1)
     low, high = centred.amin(0), centred.amax(0)
-    pad = 1e-3 * (high - low) + 1e-5 * mean.abs() + 1e-6
+    pad = 1e-3 * (high - low) + 1e-5 * mean.abs() + 1e-6 * mean.abs().mean() + 1e-30
     low, step = low - pad, (high - low + 2 * pad) / bins
     spread = (sum(part.square().sum(0) for part in cached(centred)) / count.clamp_min(1)).sqrt() + pad
     below = values.new_zeros(bins + 1, values.shape[1])

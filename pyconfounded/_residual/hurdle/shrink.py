@@ -7,23 +7,15 @@ the genes' z-scores are mapped by rank onto those that noise alone gives, and th
 import torch
 from torch import Tensor
 
-from .._numerics.linalg import eye
-from .._numerics.normal import normal_quantile
+from ..._numerics.linalg import eye
+from ..._numerics.normal import normal_quantile
+from .. import settings
 
 
 def noise_share(sizes: Tensor, null: Tensor) -> Tensor:
     """The share of each statistic that the null statistic of the same rank accounts for, along the last axis."""
     limit = torch.empty_like(sizes).scatter_(-1, sizes.argsort(-1), null.sort(-1).values.expand_as(sizes))
     return (limit / sizes.clamp_min(1e-9)).clamp_max(1)
-
-
-def new_and_fitted(share: Tensor) -> Tensor:
-    """The share to leave in new samples, stacked on the share to leave in those that the model was fitted on.
-
-    The noise in an estimate is the fitted samples' own. A new sample doesn't have it, and is best served by the
-    posterior mean, which under a normal prior leaves the square of the share.
-    """
-    return torch.stack([share.square(), share])
 
 
 def shared_part(estimates: Tensor, errors: Tensor, traits: Tensor) -> Tensor:
@@ -35,12 +27,12 @@ def shared_part(estimates: Tensor, errors: Tensor, traits: Tensor) -> Tensor:
 
 
 def leftover(estimates: Tensor, errors: Tensor, traits: Tensor) -> Tensor:
-    """What to leave of batches x genes estimates, for new and for fitted samples.
+    """What to leave of batches x genes estimates.
 
     Whatever follows the genes' `traits` is shared between genes, so it is no noise, and none of it is left.
     """
     genes = estimates.shape[1]
     rest = estimates - shared_part(estimates[..., None], errors, traits)[..., 0]
     null = normal_quantile(0.5 + (torch.arange(genes, device=rest.device) + 0.5) / (2 * genes))
-    left = (rest * new_and_fitted(noise_share((rest / errors).abs(), null))).permute(1, 2, 0)
-    return (left - shared_part(left, errors, traits)).permute(2, 0, 1)
+    left = (rest * noise_share((rest / errors).abs(), null) ** settings.SHARE)[..., None]
+    return (left - shared_part(left, errors, traits))[..., 0]

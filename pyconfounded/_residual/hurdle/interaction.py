@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .._numerics.normal import normal
-from .._numerics.tables import ramp
-from .rows import Rows
-from .shrink import new_and_fitted, noise_share
+from ..._numerics.normal import normal
+from ..._numerics.tables import ramp
+from .. import settings
+from ..rows import Rows
+from .shrink import noise_share
 
 TOTAL_RANK = 640  # over all batches, which bounds the model's size
 
@@ -18,10 +19,10 @@ class Interaction:
     """For each batch, a low-rank product of the latent's features and gene loadings."""
 
     directions: Tensor  # batches x features x rank
-    loadings: Tensor  # (new, fitted) x batches x rank x genes
+    loadings: Tensor  # batches x rank x genes
 
-    def __call__(self, features: Tensor, batch: int, fitted: bool) -> Tensor:
-        return features @ self.directions[batch] @ self.loadings[int(fitted), batch]
+    def __call__(self, features: Tensor, batch: int) -> Tensor:
+        return features @ self.directions[batch] @ self.loadings[batch]
 
     @classmethod
     def fit(cls, features: Tensor, residuals: Tensor, rows: Rows, generator: torch.Generator) -> "Interaction":
@@ -32,7 +33,7 @@ class Interaction:
         batches, width = len(rows.sizes()), whiten.shape[1]
         rank = max(1, min(width // 2, TOTAL_RANK // batches))
         directions = features.new_zeros(batches, features.shape[1], rank)
-        loadings = features.new_zeros(2, batches, rank, residuals.shape[1])
+        loadings = features.new_zeros(batches, rank, residuals.shape[1])
         squares = torch.stack([residuals[part].square().sum(0) for _, part in rows.slices()])
         spreads = ((squares + 3 * squares.sum(0) / len(features)) / (rows.sizes()[:, None] + 3)).sqrt() + 1e-3
 
@@ -52,7 +53,7 @@ class Interaction:
             modes, null_modes = modes[:, -rank:], null_modes[:, -rank:]
             scores, null = modes.T @ scores, null_modes.T @ null
             real = belief * ramp(size / null_size.clamp_min(1e-9), 1, 1.15)[-rank:, None]
-            left = new_and_fitted(noise_share(scores.abs(), null.abs()))
+            left = noise_share(scores.abs(), null.abs()) ** settings.SHARE
             directions[code, :, : len(scores)] = whiten @ turn @ (slack * modes)
-            loadings[:, code, : len(scores)] = scores * (1 - left) * real * spreads[code]
+            loadings[code, : len(scores)] = scores * (1 - left) * real * spreads[code]
         return cls(directions, loadings)

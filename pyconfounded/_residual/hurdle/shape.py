@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from .._numerics.linalg import eye
-from .._numerics.normal import normal, normal_cdf
-from .._numerics.tables import interpolate, look_up
+from ..._numerics.linalg import eye
+from ..._numerics.normal import normal, normal_cdf
+from ..._numerics.tables import interpolate, look_up
 from .decoder import Problem
 from .shrink import noise_share
 

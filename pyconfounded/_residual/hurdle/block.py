@@ -5,22 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .._numerics import draws
-from .._numerics.normal import normal_cdf, normal_quantile
-from .._numerics.pieces import TILE, cached, true_entries
+from ..._numerics import draws
+from ..._numerics.normal import normal_cdf, normal_quantile
+from ..._numerics.pieces import TILE, cached, true_entries
 from . import shape
 from .decoder import Detection, Inputs, Level, Problem
 from .scores import Curve, normal_scores
-
-
-@dataclass
-class Zeros:
-    """How a matrix's zeros are treated."""
-
-    nonnegative: bool
-    special: bool  # a zero means "not detected", not just a low value
-    flip: bool  # detection is corrected too
-    fade: bool
 
 
 def _traits(values: Tensor, mask: Tensor) -> Tensor:
@@ -43,11 +33,13 @@ class GeneBlock:
     reference: int | None
     shape: Tensor | None = None
     fade: Tensor | None = None
+    zeroes_any: bool = False  # as release 0.1.0 did; else only a value near the detection limit may become zero
 
     @classmethod
-    def fit(cls, values: Tensor, problem: Problem, zeros: Zeros, keys: Tensor) -> "GeneBlock":
+    def fit(cls, values: Tensor, problem: Problem, zeros: str, fade: bool, keys: Tensor) -> "GeneBlock":
+        special = zeros != "none"
         observed, values = (~values.isnan()).float(), values.nan_to_num()
-        mask = (values != 0).float() if zeros.special else observed
+        mask = (values != 0).float() if special else observed
         to_scores, traits = normal_scores(values, mask), _traits(values, mask)
         scores = torch.zeros_like(values)
         for part, chosen, result in zip(*map(cached, (values, mask, scores)), strict=True):
@@ -57,14 +49,14 @@ class GeneBlock:
             to_scores,
             to_scores.inverse(),
             Level.fit(problem, scores, mask, traits),
-            Detection.fit(problem, mask, observed, traits) if zeros.flip else None,
+            Detection.fit(problem, mask, observed, traits) if zeros == "fill" else None,
             keys,
-            zeros.special,
-            to_scores.start.clamp_min(2e-3) / 2 if zeros.nonnegative else None,
+            special,
+            torch.where(values > 0, values, values.amax()).amin(0) / 2 if special else None,
             problem.target.reference,
         )
         if problem.corrects:
-            self._fit_finish(values, observed, scores, mask, problem, zeros.fade and zeros.flip)
+            self._fit_finish(values, observed, scores, mask, problem, fade and zeros == "fill")
         return self
 
     def _fit_finish(
@@ -78,7 +70,7 @@ class GeneBlock:
             size = part.stop - part.start if values.is_cuda else TILE
             for start in range(part.start, part.stop, size):
                 tile = slice(start, min(start + size, part.stop))
-                index, gene, new = self._counterfactual(values[tile], problem.inputs[tile], rows.keys[tile], code, True)
+                index, gene, new = self._counterfactual(values[tile], problem.inputs[tile], rows.keys[tile], code)
                 scores[tile].view(-1)[index] = new
                 mask[tile].zero_().view(-1)[index] = observed[tile].view(-1)[index]
                 if fade:
@@ -90,12 +82,12 @@ class GeneBlock:
             self.fade = shape.fit_fade(new, gene, measured, values.shape[1])
 
     def _counterfactual(
-        self, values: Tensor, inputs: Inputs, keys: Tensor, batch: int, fitted: bool
+        self, values: Tensor, inputs: Inputs, keys: Tensor, batch: int
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The flat positions, genes and scores of the entries that are not zero under the target."""
         present = values.bool() if self.zeros_special else torch.ones_like(values, dtype=torch.bool)
         if self.detection is not None:
-            own_chance, goal_chance = self.detection.predict(inputs, batch, fitted, self.reference)
+            own_chance, goal_chance = self.detection.predict(inputs, batch, self.reference)
             # A zero spans a range of upper-tail quantiles, so draw one.
             drawn = draws.uniform(keys, self.keys).lerp_(own_chance.new_ones(()), own_chance)
             present |= drawn < goal_chance
@@ -104,7 +96,7 @@ class GeneBlock:
         def at(dense: Tensor) -> Tensor:
             return dense.reshape(-1).index_select(0, index)
 
-        own_mean, goal_mean = self.level.predict(inputs, batch, fitted, self.reference)
+        own_mean, goal_mean = self.level.predict(inputs, batch, self.reference)
         value = at(values)
         residual = (self.to_scores(value, gene) - at(own_mean)) / self.level.own_spread[batch].index_select(0, gene)
         if self.detection is not None:
@@ -112,14 +104,17 @@ class GeneBlock:
             bounded, measured = residual.clamp(-3, 4), value != 0
             tail = torch.where(measured, at(own_chance) * normal_cdf(-bounded), at(drawn)) / at(goal_chance)
             residual = (residual - bounded) * measured - normal_quantile(tail.clamp_max(0.999))
+            if not self.zeroes_any:
+                high = value > inputs.limit.index_select(0, index // values.shape[1])
+                tail = torch.where(high, tail.clamp_max(0.999), tail)
             stays, _ = true_entries(tail[None] < 1)
             index, gene, residual = (column.index_select(0, stays) for column in (index, gene, residual))
-        spread = self.level.goal_spread[int(fitted), batch].index_select(0, gene)
+        spread = self.level.goal_spread[batch].index_select(0, gene)
         return index, gene, at(goal_mean).addcmul_(residual, spread)
 
-    def __call__(self, values: Tensor, inputs: Inputs, keys: Tensor, batch: int, fitted: bool) -> Tensor:
+    def __call__(self, values: Tensor, inputs: Inputs, keys: Tensor, batch: int) -> Tensor:
         """Correct rows of one batch. `values` holds no NaN."""
-        index, gene, scores = self._counterfactual(values, inputs, keys, batch, fitted)
+        index, gene, scores = self._counterfactual(values, inputs, keys, batch)
         if self.shape is not None:
             scores = scores + shape.read(self.shape[batch], scores, gene)
         result = self.to_values(scores, gene)

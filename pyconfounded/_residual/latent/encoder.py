@@ -1,24 +1,20 @@
-"""The encoder: from principal components to a batch-free latent."""
+"""The encoder: from principal components to a batch-free latent state."""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from .._numerics.linalg import eye, gram_inverse, matrix_power
+from ..._numerics.linalg import eye, gram_inverse, matrix_power
+from .. import settings
+from ..rows import Rows
+from ..target import Target
 from . import adversary
 from .adversary import Mover
-from .evidence import Evidence
 from .mixture import Mixture
-from .rows import Rows
-from .target import Target
-
-SHIFT_PRIOR = 4.0  # the expected squared shift along the axes, per unit of signature outside them
-SPREAD_PRIOR = 2.0  # a batch's covariance is halfway believed at this many samples per axis
-MAX_MIXTURES = 12
 
 
-def _slopes(points: Tensor, rows: Rows, target: Target) -> tuple[Tensor, Tensor]:
+def slopes(points: Tensor, rows: Rows, target: Target) -> tuple[Tensor, Tensor]:
     """The linear effects of the protected and the removed columns."""
     columns = torch.cat([rows.protected, rows.removed], 1)
     columns, points = (v - (target.contrast @ rows.means(v))[rows.batch] for v in (columns, points))
@@ -34,7 +30,7 @@ def _transport(residuals: Tensor, rows: Rows, target: Target) -> Tensor:
     pooled = pooled + (1e-4 * pooled.diag().mean() + 1e-12) * eye(rank, pooled)
     # A batch's overall spread takes far fewer samples to see than its covariance does.
     overall = (scatter.diagonal(0, 1, 2).sum(1)[:, None, None] / pooled.trace() + 10) / (sizes + 10)
-    own = (scatter + SPREAD_PRIOR * rank * overall * pooled) / (sizes + SPREAD_PRIOR * rank)
+    own = (scatter + settings.COVARIANCE_PRIOR * rank * overall * pooled) / (sizes + settings.COVARIANCE_PRIOR * rank)
     root, inverse_root = matrix_power(own, 0.5), matrix_power(own, -0.5)
     goal = torch.tensordot(target.mix, own, 1)
     return inverse_root @ matrix_power(root @ goal @ root, 0.5) @ inverse_root - eye(rank, pooled)
@@ -67,33 +63,15 @@ class Encoder:
         latent = self._aligned(points - kept - rows.removed @ self.removed, rows)
         return latent + kept, self.mixtures[0].membership(latent, rows)
 
-    @classmethod
-    def fit(
-        cls, points: Tensor, rows: Rows, target: Target, evidence: Evidence, trust: float, generator: torch.Generator
-    ) -> "Encoder":
-        protected, removed = _slopes(points, rows, target)
-        points = points - rows.protected @ protected - rows.removed @ removed
-        # Centring pairs the wrong types where composition differs. Start from the posterior mean of the shift, which
-        # centres an axis only as far as the signature is large beside the variation along that axis.
-        prior = SHIFT_PRIOR * evidence.signature[:, None] / points.shape[1]
-        believed = prior / (prior + rows.centred(points).square().mean(0) + 1e-12)
-        believed = torch.where(evidence.separated[:, None], 1.0, believed)
-        start = trust * target.contrast @ (believed * (target.contrast @ rows.means(points)))
-        # On few samples one mixture depends much on its seed, and several cost little.
-        members = max(1, min(4000 // len(points), MAX_MIXTURES)) if trust else 1
-        mixtures = [Mixture.fit(points, rows, target, start, trust, generator) for _ in range(members)]
-        self = cls(protected, removed, mixtures, trust * target.moves.float())
-        if not trust:
-            return self
-
-        latent = self._aligned(points, rows)
-        member = mixtures[0].membership(latent, rows)
-        residuals = latent - member @ mixtures[0].centres
+    def mix(self, points: Tensor, rows: Rows, target: Target, generator: torch.Generator) -> None:
+        """After the mixtures, align the covariance inside clusters, and then what a discriminator still sees."""
+        self.moves, latent = target.moves.float(), self._aligned(points, rows)
+        member = self.mixtures[0].membership(latent, rows)
+        residuals = latent - member @ self.mixtures[0].centres
         self.transport = _transport(residuals, rows, target)
-        if len(points) >= adversary.MIN_SAMPLES:
-            self.unit = float(residuals.std()) + 1e-8
-            counts = rows.sums(member) + 0.01
+        if len(points) >= settings.ADVERSARY_SAMPLES:
+            self.unit = float(residuals.std()) + 1e-30
+            counts = rows.sums(member) + settings.WEIGHT_PRIOR
             composition = (member @ (counts / counts.sum(0)).T).log()
             latent = self._aligned(points, rows) / self.unit
             self.mover = adversary.train(latent, rows.batch, composition, self.moves, generator)
-        return self

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -10,14 +11,8 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, silu
 from torch.optim.adam import adam
 
-from .._numerics.normal import normal
-
-STEPS = 300
-MINIBATCH = 256
-MIN_SAMPLES = 300  # with fewer, a held-out fifth can't tell learning from memorising
-MOVE_COST = 0.3
-INPUT_NOISE = 0.1
-WIDTH = 96
+from ..._numerics.normal import normal
+from .. import settings
 
 
 def _layer(generator: torch.Generator, like: Tensor, inputs: int, outputs: int, gain: float = 0.6) -> Tensor:
@@ -59,17 +54,20 @@ def train(latent: Tensor, batch: Tensor, composition: Tensor, moves: Tensor, gen
     The offset, the log share of each batch in the sample's clusters, leaves it nothing to earn from composition. The
     mover learns only while the discriminator beats that offset on held-out samples, and its weights are averaged.
     """
-    rank, batches = latent.shape[1], composition.shape[1]
-    discriminator = [_layer(generator, latent, *shape) for shape in ((rank, WIDTH), (WIDTH, WIDTH), (WIDTH, batches))]
+    rank, batches, width = latent.shape[1], composition.shape[1], settings.WIDTH
+    discriminator = [_layer(generator, latent, *shape) for shape in pairwise((rank, width, width, batches))]
     weights = [
-        _layer(generator, latent, rank, 64),
-        normal(generator, latent, batches, 64) / 10,
-        _layer(generator, latent, 64, rank, gain=0),
+        _layer(generator, latent, rank, width),
+        normal(generator, latent, batches, width) / 10,
+        _layer(generator, latent, width, rank, gain=0),
     ]
-    losses = latent.new_zeros(-(-STEPS // 10), 3)
+    losses = latent.new_zeros(-(-settings.STEPS // 10), 3)
     mover = Mover(weights[0], weights[1], weights[2], losses)
     average = [weight.clone() for weight in weights]
-    judging, moving = _adam(discriminator, 3e-3, maximize=False), _adam(weights, 2e-3, maximize=True)
+    judging, moving = (
+        _adam(discriminator, settings.LEARNING_RATE, maximize=False),
+        _adam(weights, settings.LEARNING_RATE, maximize=True),
+    )
 
     def play(index: Tensor, noise: Tensor | float) -> tuple[Tensor, Tensor]:
         move = mover(latent[index], batch[index]) * moves[batch[index], None]
@@ -79,16 +77,16 @@ def train(latent: Tensor, batch: Tensor, composition: Tensor, moves: Tensor, gen
     order = torch.randperm(len(latent), generator=generator).to(latent.device)
     held, rest = order.tensor_split([min(len(latent) // 5, 1000)])
     blind, tells = cross_entropy(composition[held], batch[held]), False
-    for step in range(STEPS):
+    for step in range(settings.STEPS):
         if step % 10 == 0:
             with torch.no_grad():
                 loss, distance = play(held, 0.0)
             losses[step // 10], tells = torch.stack([loss, blind, distance]), bool(loss < blind)
-        index = rest[torch.randint(len(rest), (MINIBATCH,), generator=generator).to(latent.device)]
+        index = rest[torch.randint(len(rest), (settings.MINIBATCH,), generator=generator).to(latent.device)]
         with torch.enable_grad():
-            loss, distance = play(index, INPUT_NOISE * normal(generator, latent, MINIBATCH, rank))
+            loss, distance = play(index, settings.INPUT_NOISE * normal(generator, latent, settings.MINIBATCH, rank))
             gradients = torch.autograd.grad(
-                loss - MOVE_COST * distance, discriminator + weights if tells else discriminator
+                loss - settings.MOVE_COST * distance, discriminator + weights if tells else discriminator
             )
         judging([gradient.contiguous() for gradient in gradients[:3]])
         if tells:

@@ -1,0 +1,117 @@
+"""Decide how far the latent states may move, and fit the encoder that moves them."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ..._numerics.linalg import principal_axes
+from .. import settings
+from ..request import Request
+from ..rows import Rows
+from ..target import Target
+from .encoder import Encoder, slopes
+from .evidence import Signature, signature
+from .links import components
+from .mixture import Mixture
+
+
+@dataclass
+class Alignment:
+    axes: Tensor
+    target: Target
+    encoder: Encoder
+    found: bool
+    signature: Tensor  # per batch, as is the next
+    overlap: Tensor
+
+
+def _axes(values: Tensor, rows: Rows, target: Target, request: Request) -> Tensor:
+    """The leading axes of all variation but that between a batch and its target."""
+    if request.basis is not None:
+        return request.basis.axes
+    sizes, means = rows.sizes(), rows.means(values)
+    goal = target.mix @ means
+    rank = request.rank or max(1, min(settings.RANK, (len(values) - len(sizes)) // 4, values.shape[1] // 3))
+    kept = (goal - sizes @ goal / len(values)) * sizes.sqrt()[:, None]
+    return principal_axes(torch.cat([values - means[rows.batch], kept]), rank, request.generator)
+
+
+def coverage_of(member: Tensor, rows: Rows, peers: Tensor) -> tuple[Tensor, Tensor]:
+    """Batches x clusters: each batch's shares, and those of its `peers` together."""
+    counts, others = rows.sums(member), peers.float().fill_diagonal_(0) @ rows.sums(member)
+    return counts / counts.sum(1, keepdim=True), others / others.sum(1, keepdim=True).clamp_min(1e-9)
+
+
+def _unmoved(values: Tensor, axes: Tensor, rows: Rows, target: Target, request: Request) -> tuple[Tensor, Encoder]:
+    """The points less the effects of the protected and removed columns, and an encoder that moves no batch."""
+    points = values @ axes
+    if request.anchor_points is not None:
+        points[: len(request.anchor_points)] = request.anchor_points
+    protected, removed = slopes(points, rows, target)
+    points = points - rows.protected @ protected - rows.removed @ removed
+    still = Mixture.start(points, rows, points.new_zeros(len(target.mix), axes.shape[1]), request.generator)
+    return points, Encoder(protected, removed, [still], torch.zeros_like(rows.sizes()))
+
+
+def _free_mixtures(points: Tensor, rows: Rows, target: Target, seen: Signature, request: Request) -> list[Mixture]:
+    """Mixtures that may move a batch as far as they need, from the posterior mean of its shift."""
+    same, prior = (
+        request.composition == "same",
+        settings.SHIFT_PRIOR * seen.squares.sum(1, keepdim=True) / points.shape[1],
+    )
+    believed = 1 if same else prior / (prior + rows.centred(points).square().mean(0) + 1e-30)
+    start = target.contrast @ (believed * (target.contrast @ rows.means(points)))
+    count = max(1, min(settings.MIXTURE_SAMPLES // len(points), 4))
+    rounds = settings.ROUNDS, 0 if same else settings.ROUNDS // 2
+    return [
+        Mixture.start(points, rows, start, request.generator).aligned(points, rows, target, *rounds)
+        for _ in range(count)
+    ]
+
+
+def align(values: Tensor, rows: Rows, coverage: Tensor, request: Request) -> Alignment:
+    """`values` are centred and complete. A gene was observed in the share `coverage` of the rows."""
+    same, sizes, target = request.composition == "same", rows.sizes(), Target.of(rows, request.reference)
+    axes, detected, shared = _axes(values, rows, target, request), (values > values.amin(0)).float(), sizes * 0
+    if not same:
+        code, shared = components(values, detected.mean(1, keepdim=True), rows, axes, request.generator)
+        if code.any():
+            target = Target.of(rows, request.reference, code)
+            axes = _axes(values, rows, target, request)
+    points, encoder = _unmoved(values, axes, rows, target, request)
+    still = encoder.mixtures[0]
+    overlap = torch.minimum(*coverage_of(still.own_membership(points, rows), rows, target.peers)).sum(1)
+
+    probe = still.aligned(points, rows, target, 0, settings.PROBE_ROUNDS)
+    states = points[:, :0] if same else torch.cat([points, probe.own_membership(points, rows)], 1)
+    seen = signature(values, states, rows, target, coverage)
+    if not (
+        seen.found
+        or signature(_beyond_means(values, detected, axes, rows, request), states, rows, target, coverage).found
+    ):
+        axes = _axes(values, rows, Target(torch.eye(len(sizes), device=values.device)), request)
+        return Alignment(axes, target, _unmoved(values, axes, rows, target, request)[1], False, seen.ratios, overlap)
+
+    # An effect that is each gene's own has about this square along each axis. One that also follows the axes has more,
+    # and on many of them, where a gap along a trajectory fills only a few.
+    own, weights = seen.squares @ axes.square(), sizes * target.linked / (sizes @ target.linked.float())
+    many = probe.shift.square().sort(1).values[:, : -max(1, axes.shape[1] // 10)].sum(1)
+    if same or (weights @ many > weights @ own.sum(1) and weights @ shared > settings.DISTINCT_VARIANCE):
+        encoder.mixtures = _free_mixtures(points, rows, target, seen, request)
+        move = encoder.mixtures[0].move(points, rows).square().sum(1).mean()
+        if same or move <= settings.MOST_MOVE * weights @ seen.squares.sum(1):
+            encoder.mix(points, rows, target, request.generator)
+            return Alignment(axes, target, encoder, True, seen.ratios, overlap)
+    encoder.mixtures = [
+        still.aligned(points, rows, target, settings.ROUNDS, settings.ROUNDS // 2, settings.REACH * own.sqrt())
+    ]
+    return Alignment(axes, target, encoder, True, seen.ratios, overlap)
+
+
+def _beyond_means(values: Tensor, detected: Tensor, axes: Tensor, rows: Rows, request: Request) -> Tensor:
+    """Where an effect shows that leaves the means alone: in detection, or else in spread."""
+    if request.zeros != "none":
+        return detected
+    within = rows.centred(values)
+    return within.addmm_(within @ axes, axes.T, alpha=-1).abs_()

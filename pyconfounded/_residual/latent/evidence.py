@@ -1,0 +1,47 @@
+"""The signature of a batch effect: what is left of the gaps between batches, given the samples' states.
+
+Composition moves a batch's mean along directions in which samples also vary inside batches. A technical effect also
+moves it outside them.
+"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ..._numerics.linalg import gram_inverse
+from .. import settings
+from ..rows import Rows
+from ..target import Target
+
+
+@dataclass
+class Signature:
+    ratios: Tensor  # for each batch, of its squared size to what sampling noise gives
+    squares: Tensor  # batches x genes, less the noise
+
+    @property
+    def found(self) -> bool:
+        """Many batches give many chances, so the bar rises with their number, as the largest of that many draws does."""
+        bar = 1 + (settings.CLEAR_SIGNATURE - 1) * (
+            1 + 2 * math.log(len(self.ratios) / 2) / self.squares.shape[1] ** 0.5
+        )
+        return bool(self.ratios.max() > bar + 3 * (2 / self.squares.shape[1]) ** 0.5)
+
+
+def signature(values: Tensor, states: Tensor, rows: Rows, target: Target, coverage: Tensor) -> Signature:
+    """Regress the genes on `states` inside batches. A gene was observed in the share `coverage` of the rows."""
+    sizes, means = rows.sizes(), rows.means(values)
+    covariates = torch.cat([states, rows.protected, rows.removed, rows.depth], 1)
+    inside, between = rows.centred(covariates), target.contrast @ rows.means(covariates)
+    inverse, within = gram_inverse(inside), values - means[rows.batch]
+    products, total = inside.T @ within, within.square_().sum(0)
+    slopes, dof = inverse @ products, (len(values) - len(sizes) - (inside @ inverse * inside).sum()).clamp_min(1)
+    noise = (total - (slopes * products).sum(0)).clamp_min(0) / dof / coverage.square()
+    noise = noise + settings.SPREAD_FLOOR**2 * total.mean() / len(values) + 1e-30
+    gaps = (target.contrast @ means - between @ slopes).square()
+    factors = (target.contrast.square() @ (1 / sizes) + (between @ inverse * between).sum(1))[:, None]
+    weights = 1 / (noise + settings.SPREAD_FLOOR * noise.mean())
+    ratios = gaps @ weights / (noise @ weights * factors[:, 0]).clamp_min(1e-12) * target.moves
+    return Signature(ratios, gaps * (1 - 1 / ratios.clamp_min(1))[:, None])
