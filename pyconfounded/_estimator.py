@@ -11,7 +11,8 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from ._apply.dask import lazy_genes
-from ._core.design import Design, as_columns, as_names
+from ._apply.job import Job
+from ._core.design import Design, as_columns, as_names, in_order_of
 from ._core.files import PathLike
 from ._core.lazy import as_matrix, is_dask
 from ._core.matrix import check_finite, same_format
@@ -104,12 +105,18 @@ class Confounded(TransformerMixin, BaseEstimator):
         return tags
 
     def _data(self, data: Any, batch: Any, protect: Any, remove: Any, **in_fit: Any) -> Data:
+        if hasattr(data, "obs"):
+            raise TypeError(
+                "Confounded takes a matrix. For an AnnData, call pc.pp.confounded(adata, 'batch'), with model= for a "
+                "fitted one, or pass adata.to_df() with batch=adata.obs['batch']."
+            )
         given = {"batch": batch, "protect": protect, "remove": remove, **in_fit}
         if isinstance(data, pd.DataFrame) and not in_fit:
             data = data.drop(columns=as_names(self.replicates), errors="ignore")
         named = (self.batch_key, self.protect, self.remove, self.replicates)
         for role, names in zip(given, map(as_names, named), strict=False):
             if isinstance(data, pd.DataFrame):
+                given[role] = in_order_of(given[role], role, data.index)
                 for name in names if given[role] is None else ():
                     require(name, data.columns, "column")
                 given[role] = data[names] if names and given[role] is None else given[role]
@@ -134,6 +141,20 @@ class Confounded(TransformerMixin, BaseEstimator):
             self.feature_names_in_ = np.array(correction.genes, object)
         return self
 
+    def _job(self, data: Data, *, genes: bool = True) -> Job:
+        """As everywhere in scikit-learn, the columns must be the fitted ones."""
+        job = correction_of(self).on(self.device).job(data, genes=genes)
+        remedy = "or map the data with pc.pp.confounded(adata, model=...), which allows that."
+        if len(job.match.missing):
+            raise ValueError(
+                f"X lacks the genes {listed(self.feature_names_in_[job.match.missing])}. Add them as NaN, {remedy}"
+            )
+        if data.genes is not None and len(job.match.extra):
+            raise ValueError(
+                f"The model was not fitted on the genes {listed(data.genes[job.match.extra])}. Drop them, {remedy}"
+            )
+        return job
+
     @property
     def losses_(self) -> dict[str, np.ndarray]:
         return correction_of(self).model.losses()
@@ -152,7 +173,9 @@ class Confounded(TransformerMixin, BaseEstimator):
         if y is not None and batch is None and self.batch_key is None:
             raise TypeError("The batch is a keyword argument: call fit(X, batch=...).")
         return self._adopt(
-            Correction.fit(self._data(X, batch, protect, remove, replicates=replicates), self._options(), self.device)
+            Correction.fit(
+                self._data(X, batch, protect, remove, replicates=replicates), self._options(), self.device, alone=True
+            )
         )
 
     def transform(self, X: Any, *, batch: Any = None, protect: Any = None, remove: Any = None) -> Any:
@@ -160,8 +183,7 @@ class Confounded(TransformerMixin, BaseEstimator):
 
         A dask array gives a dask array, and nothing is computed yet. A matrix on disk gives one in memory.
         """
-        data = self._data(X, batch, protect, remove)
-        job = correction_of(self).on(self.device).job(data)
+        job = self._job(data := self._data(X, batch, protect, remove))
         if is_dask(X):
             return lazy_genes(job, self.device)
         check_memory(data.matrix)
@@ -182,8 +204,12 @@ class Confounded(TransformerMixin, BaseEstimator):
         data = self._data(X, batch, protect, remove, replicates=replicates)
         if not is_dask(X):
             check_memory(data.matrix)
-        self._adopt(Correction.fit(data, self._options(), self.device))
+        self._adopt(Correction.fit(data, self._options(), self.device, alone=True))
         return self.transform(X, batch=batch, protect=protect, remove=remove)
+
+    def embed(self, X: Any, *, batch: Any = None, protect: Any = None, remove: Any = None) -> np.ndarray:
+        """The batch-free embedding, in one space for fitted and adapted batches."""
+        return self._job(self._data(X, batch, protect, remove), genes=False).run().embedding
 
     def adapt(self, X: Any, *, batch: Any = None, protect: Any = None, remove: Any = None) -> Self:
         """Learn the batches of `X` that the model doesn't know. Its output for the others stays the same."""

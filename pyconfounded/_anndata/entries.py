@@ -33,10 +33,21 @@ def corrections(adata: AnnData) -> list[str]:
     return [name for name in adata.uns if name in adata.layers and entry_of(adata, name)]
 
 
+def all_slots(key: str) -> list[tuple[str, str]]:
+    """The places of a result of that name."""
+    return [
+        ("layers", key),
+        ("obsm", f"X_{key}"),
+        ("uns", key),
+        ("obs", f"{key}_support"),
+        ("var", f"{key}_change"),
+        ("var", f"{key}_skipped"),
+    ]
+
+
 def slots_of(adata: AnnData, key: str) -> list[tuple[str, str]]:
-    """The places of a result of that name that hold something."""
-    slots = [("layers", key), ("obsm", f"X_{key}"), ("uns", key)]
-    return [(part, name) for part, name in slots if name in getattr(adata, part)]
+    """Those that hold something."""
+    return [(part, name) for part, name in all_slots(key) if name in getattr(adata, part)]
 
 
 def announce_losses(adata: AnnData, key: str, written: list[tuple[str, str]]) -> None:

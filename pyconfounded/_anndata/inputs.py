@@ -12,7 +12,7 @@ from anndata import AnnData
 
 from .._core.design import Design, as_columns, as_names
 from .._core.lazy import Lazy, as_matrix, is_dask, is_lazy
-from .._core.matrix import Matrix, check_finite
+from .._core.matrix import Matrix, check_finite, dense_rows
 from .._core.memory import loaded
 from .._core.messages import require
 from .._core.spelling import arg, phrase
@@ -22,6 +22,12 @@ Names = str | Sequence[str]
 
 
 def check_annotated(adata: object) -> None:
+    if hasattr(adata, "mod"):
+        name = "rna" if "rna" in adata.mod else next(iter(adata.mod), "rna")
+        raise TypeError(
+            f"A MuData holds several AnnDatas. Give one, as in pc.pp.confounded(mdata[{name!r}], ...), with the batch "
+            "in its obs."
+        )
     if not isinstance(adata, AnnData):
         raise TypeError(f"Expected an AnnData, not a {type(adata).__name__}. For arrays, use pyconfounded.Confounded.")
 
@@ -31,11 +37,23 @@ def matrix_of(adata: AnnData, layer: str | None, *, lazy: bool = False) -> Matri
     check_annotated(adata)
     if layer is not None:
         require(layer, adata.layers, "layer")
+    elif adata.X is None and adata.raw is not None:
+        raise ValueError("The AnnData has its values in .raw alone. Take them out first: adata = adata.raw.to_adata().")
     elif adata.X is None:
         raise ValueError(f"The AnnData has no X. Name a layer with {arg('layer')}.")
     matrix = as_matrix(adata.X if layer is None else adata.layers[layer])
     check_finite(matrix)
     return matrix if lazy else loaded(matrix)
+
+
+def embedding_of(adata: AnnData, name: str) -> np.ndarray:
+    require(name, adata.obsm, "embedding")
+    points = dense_rows(loaded(as_matrix(adata.obsm[name])), slice(None))
+    if not np.isfinite(points).all():
+        raise ValueError(
+            f"The embedding {name!r} has missing or infinite values. Drop those samples, or compute it again."
+        )
+    return points
 
 
 def rows_of(adata: AnnData, rows: np.ndarray) -> AnnData:

@@ -7,20 +7,26 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 
 from .._apply.dask import Cluster, lazy_genes
+from .._apply.job import Job
 from .._apply.output import Output
 from .._core.design import Design
 from .._core.files import PathLike, atomic, check_apart
 from .._core.lazy import is_dask
 from .._core.matrix import same_format
 from .._core.memory import check_memory
-from .._core.messages import require
+from .._core.messages import log, require
+from .._core.sampling import covering_sample
+from .._core.spelling import arg
 from .._correction.correction import Correction, Data
 from .._io import stores
-from .entries import announce_losses, check_key, record
-from .inputs import copy_of, files_of, matrix_of
+from .entries import all_slots, announce_losses, check_key, record
+from .inputs import copy_of, embedding_of, files_of, matrix_of
+
+CHANGE_ROWS = 2000  # a lazy layer isn't computed, so its genes' change is measured on this many rows
 
 
 @dataclass
@@ -35,10 +41,17 @@ class Task:
     out: PathLike | None = None
     save_model: PathLike | None = None
     copy: bool = False
+    use_rep: str | None = None
 
     def __post_init__(self) -> None:
-        self.data = Data(matrix_of(self.adata, self.layer, lazy=True), self.adata.var_names, self.design)
-        self.given = self.adata.X if self.layer is None else self.adata.layers[self.layer]
+        if self.use_rep is None:
+            self.data = Data(matrix_of(self.adata, self.layer, lazy=True), self.adata.var_names, self.design)
+            self.given = self.adata.X if self.layer is None else self.adata.layers[self.layer]
+        else:
+            self.given = embedding_of(self.adata, self.use_rep)
+            self.data = Data(self.given, None, self.design)
+            if self.use_rep == f"X_{self.key}":
+                raise ValueError(f"The result would replace {self.use_rep!r}. Give another {arg('key_added')}.")
         require(self.output, ("both", "embedding"), "output")
         check_key(self.key, self.layer)
         check_apart([self.out, self.save_model], files_of(self.adata))
@@ -49,25 +62,37 @@ class Task:
 
     @property
     def genes(self) -> bool:
-        return self.output == "both"
+        return self.output == "both" and self.use_rep is None
 
     def deliver(
         self, correction: Correction, device: Any, cluster: Cluster | None = None, **params: Any
     ) -> AnnData | None:
         """Returns the copy, if one was asked for. If anything fails, no file and no AnnData has changed."""
         job, entry = correction.job(self.data, genes=self.genes), self._entry(correction, params)
+        if job.match.order is not None and (len(job.match.missing) or len(job.match.extra)):
+            log.info(
+                f"The data lacks {len(job.match.missing):,} of the model's genes, which count as missing values. "
+                f"It has {len(job.match.extra):,} extra genes, which pass through as they are."
+            )
         with ExitStack() as files:
             if self.save_model is not None:
                 correction.save(files.enter_context(atomic(self.save_model)))
             if self.out is not None:
                 self._write(
                     files.enter_context(atomic(self.out)),
+                    job,
                     cluster.stream(job, device) if cluster else job.stream(),
                     entry,
                 )
                 return None
             if self.genes and is_dask(self.given):
-                output = replace(replace(job, genes=False).run(), genes=lazy_genes(job, device))
+                some = covering_sample(self.design.combined().codes.astype(int), CHANGE_ROWS, np.random.default_rng(0))
+                change = (
+                    replace(job, matrix=job.matrix[some], design=job.design[some]).run().change
+                    * len(self.adata)
+                    / len(some)
+                )
+                output = replace(replace(job, genes=False).run(), genes=lazy_genes(job, device), change=change)
             else:
                 output = job.run()
             adata = copy_of(self.adata) if self.copy else self.adata
@@ -75,22 +100,31 @@ class Task:
         if output.genes is not None:
             adata.layers[self.key] = same_format(output.genes, self.given)
         adata.obsm[f"X_{self.key}"], adata.uns[self.key] = output.embedding, entry
+        adata.obs, adata.var = self._annotations(job, output)
         return adata if self.copy else None
 
     def _slots(self) -> list[tuple[str, str]]:
-        return [("obsm", f"X_{self.key}"), ("uns", self.key), *[("layers", self.key)] * self.genes]
+        return [slot for slot in all_slots(self.key) if self.genes or slot[0] not in ("layers", "var")]
+
+    def _annotations(self, job: Job, output: Output) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """obs and var, with how well each sample is supported and how far each gene moved."""
+        obs, var = self.adata.obs.assign(**{f"{self.key}_support": output.support}), self.adata.var.copy()
+        if self.genes:
+            skipped = job.match.to_data(job.model.skipped.cpu().numpy()[None], np.ones((1, len(var)), bool))[0]
+            var[f"{self.key}_change"], var[f"{self.key}_skipped"] = np.sqrt(output.change / len(obs)), skipped
+        return obs, var
 
     def _entry(self, correction: Correction, more: dict[str, Any]) -> dict[str, Any]:
         options, model = correction.options, correction.model
         params = vars(options) | {"batch_key": list(self.design.batch), "scale": model.scale.name}
         params |= {"composition": correction.diagnostics.get("composition")}
         params |= {"protect": list(self.design.protect), "remove": list(self.design.remove)}
-        params |= {"output": self.output, "layer": self.layer, **more}
+        params |= {"output": self.output, "layer": self.layer, "use_rep": self.use_rep, **more}
         params |= {name: np.array(params[name]) for name in ("mask_var", "skip_genes") if params[name] is not None}
         params |= {"method": "paper", **vars(options.paper)} if options.paper else {}
         return record(params, diagnostics=correction.diagnostics, losses=model.losses())
 
-    def _write(self, path: Path, outputs: Iterable[Output], entry: dict[str, Any]) -> None:
+    def _write(self, path: Path, job: Job, outputs: Iterable[Output], entry: dict[str, Any]) -> None:
         announce_losses(self.adata, self.key, self._slots())
         with stores.writing(path, self.given) as writer:
             writer.copy(self.adata, self.key if self.genes else None)
@@ -99,5 +133,8 @@ class Task:
                 if output.genes is not None:
                     writer.append(f"layers/{self.key}", self.adata.shape, output.genes)
                 rest.append(replace(output, genes=None))
-            writer.put(f"obsm/X_{self.key}", Output.stacked(rest).embedding)
+            whole = Output.stacked(rest)
+            for name, frame in zip(("obs", "var"), self._annotations(job, whole), strict=True):
+                writer.put_frame(name, frame)
+            writer.put(f"obsm/X_{self.key}", whole.embedding)
             writer.put(f"uns/{self.key}", entry)

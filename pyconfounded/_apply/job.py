@@ -58,6 +58,7 @@ class Job:
         """Correct a matrix in memory, on all cores."""
         profile.check_alike(self.model.scale.name, self.model.scale.profile, self.matrix)
         plan, device = self.model.plan(self.design), self.model.skipped.device
+        missing = torch.as_tensor(self.match.missing, device=device)
         with (
             plain_torch(),
             Collector(self.model, self.matrix, self.match, genes=self.genes) as pieces,
@@ -65,6 +66,7 @@ class Job:
         ):
 
             def correct(rows: np.ndarray, values: Tensor) -> None:
+                values[:, missing] = torch.nan
                 pieces.add(rows, self.model(values, plan[torch.as_tensor(rows, device=device)], genes=self.genes))
 
             each_block(correct, pieces.matrix, plan.parts(block_rows(pieces.matrix.shape[1], device)), device, done)

@@ -23,6 +23,7 @@ class Output:
     genes: Matrix | None
     embedding: np.ndarray
     support: np.ndarray
+    change: np.ndarray  # each gene's summed squared change, on the log scale
 
     @classmethod
     def stacked(cls, outputs: list["Output"]) -> "Output":
@@ -31,6 +32,7 @@ class Output:
             genes,
             np.vstack([output.embedding for output in outputs]),
             np.concatenate([output.support for output in outputs]),
+            np.sum([output.change for output in outputs], 0),
         )
 
 
@@ -48,9 +50,10 @@ class Collector:
 
     def __init__(self, model: Model, given: Matrix, match: GeneMatch, *, genes: bool) -> None:
         self.given, self.matrix, self.match = given, match.to_model(given), match
-        self.dtype, self.skipped = model.scale.dtype(given), model.skipped
+        self.dtype, self.skipped = model.scale.dtype(given), model.skipped.clone()
+        self.skipped[match.missing] = True
         self.dense = np.empty(self.matrix.shape, self.dtype) if genes and not sp.issparse(given) else None
-        self.pieces = list[tuple[np.ndarray, sp.csr_array | None, np.ndarray]]()
+        self.pieces = list[tuple[np.ndarray, sp.csr_array | None, np.ndarray, np.ndarray]]()
         self.thread, self.pending = ThreadPoolExecutor(1), list[Future[None]]()
         self.stream = torch.cuda.Stream(self.skipped.device) if self.skipped.is_cuda else None
 
@@ -75,7 +78,8 @@ class Collector:
 
     def _store(self, rows: np.ndarray, block: Block) -> None:
         genes = None if block.genes is None else self._genes(rows, block.genes, block.still)
-        self.pieces.append((rows, genes, torch.cat([block.embedding, block.support[:, None]], 1).cpu().numpy()))
+        change = np.zeros(len(self.skipped)) if block.change is None else block.change.cpu().numpy().astype(float)
+        self.pieces.append((rows, genes, torch.cat([block.embedding, block.support[:, None]], 1).cpu().numpy(), change))
 
     def _genes(self, rows: np.ndarray, fixed: Tensor, still: Tensor | None) -> sp.csr_array | None:
         """A sparse piece. Dense rows go straight to their place."""
@@ -96,7 +100,7 @@ class Collector:
 
     def output(self) -> Output:
         """Join the pieces, which keeps only one core busy."""
-        rows, sparse, embeddings = zip(*sorted(self.pieces, key=lambda piece: piece[0][0]), strict=True)
+        rows, sparse, embeddings, changes = zip(*sorted(self.pieces, key=lambda piece: piece[0][0]), strict=True)
         self.pieces.clear()
         order, genes = np.concatenate(rows).argsort(), self.dense
         if sparse[0] is not None:
@@ -104,4 +108,11 @@ class Collector:
             del sparse
             genes = type(self.given)(joined if (np.diff(order) > 0).all() else joined[order])
         points = np.vstack(embeddings)[order]
-        return Output(None if genes is None else self.match.to_data(genes), points[:, :-1].copy(), points[:, -1].copy())
+        return Output(
+            None if genes is None else self.match.to_data(genes, self.given),
+            points[:, :-1].copy(),
+            points[:, -1].copy(),
+            self.match.to_data(
+                (np.sum(changes, 0) * ~self.skipped.cpu().numpy())[None], np.zeros((1, self.match.count))
+            )[0],
+        )

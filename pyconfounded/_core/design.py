@@ -19,6 +19,23 @@ def as_names(names: Any) -> list[str]:
     return [] if names is None else [names] if isinstance(names, str) else list(names)
 
 
+def in_order_of(values: Any, name: str, samples: pd.Index) -> Any:
+    """A Series or a frame, matched to the samples by its index. Anything else has no index to match by."""
+    if isinstance(values, dict):
+        return {key: in_order_of(column, name, samples) for key, column in values.items()}
+    if not isinstance(values, pd.Series | pd.DataFrame) or values.index.equals(samples):
+        return values
+    if values.index.is_unique and samples.isin(values.index).all():
+        return values.loc[samples]
+    if values.index.equals(pd.RangeIndex(len(samples))):
+        warn(f"{arg(name)} is numbered and X is not, so they are matched by position. Give them one index.")
+        return values
+    raise ValueError(
+        f"The index of {arg(name)} has {listed(values.index, 2)}, and that of X {listed(samples, 2)}. Give them one "
+        "index, or pass `.to_numpy()` to match by position."
+    )
+
+
 def as_columns(values: Any, name: str, count: int) -> pd.DataFrame:
     """One column or several, as a frame with `count` rows that are matched by position."""
     if values is None:
@@ -122,8 +139,10 @@ class Design:
         first, *rest = (pd.Series(labels(column)) for _, column in self.batch.items())
         return labels(first.astype(str).str.cat([key.astype(str) for key in rest], sep=" & ") if rest else first)
 
-    def check(self, reference: object) -> None:
-        """Refuse a design that can't be corrected, and warn of one that is risky."""
+    def check(self, reference: object, *, alone: bool = False) -> None:
+        """Refuse a design that can't be corrected, and warn of one that is risky. `alone` allows one batch."""
+        if alone and len(self.combined().categories) == 1:
+            return
         bridged = self.bridges() > 0
         if self.replicates.shape[1] and not bridged:
             warn(f"No value of {self.replicates.columns[0]!r} occurs in two batches, so no replicate bridges them.")
@@ -152,7 +171,8 @@ def check_batches(name: str, batch: pd.Categorical) -> pd.Index:
     lone = sizes.index[sizes == 1]
     if len(sizes) < 2:
         raise ValueError(
-            f"The column {name!r} holds one batch only, {listed(sizes.index)}. Correction needs two or more."
+            f"The column {name!r} holds one batch only, {listed(sizes.index)}. Correction needs two or more. To keep "
+            f"it as a reference for later batches, give {arg('save_model')}."
         )
     if len(lone) > len(batch) / 2:
         raise ValueError(

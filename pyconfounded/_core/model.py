@@ -40,6 +40,7 @@ class Block:
     support: Tensor  # from 0 to 1: how well other batches cover the row's state; NaN where a model can't tell
     genes: Tensor | None = None
     still: Tensor | None = None  # marks rows that must come back as they are instead
+    change: Tensor | None = None  # each gene's summed squared change, on the log scale
 
 
 class Model(Protocol):
@@ -87,3 +88,9 @@ def constant_genes(values: Tensor) -> Tensor:
     parts = cached(values)
     high = torch.stack([part.nan_to_num(-torch.inf).amax(0) for part in parts]).amax(0)
     return ~(high > torch.stack([part.nan_to_num(torch.inf).amin(0) for part in parts]).amin(0))
+
+
+def squared_change(before: Tensor, after: Tensor, rows: Tensor) -> Tensor:
+    """Summed over the marked rows."""
+    parts = zip(cached(before), cached(after), rows.float().split(len(cached(before)[0])), strict=True)
+    return torch.stack([weights @ (new - old).square_().nan_to_num_() for old, new, weights in parts]).sum(0)

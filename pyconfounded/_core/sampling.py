@@ -6,6 +6,7 @@ from .design import Design
 from .matrix import Matrix
 
 FIT_ROWS = 16_000
+ADAPT_ROWS = 4_000  # the 1,500 anchors that they are compared with bound the precision anyway
 FIT_ROWS_PER_BATCH = 80
 FIT_VALUES = 2**27
 
@@ -23,10 +24,12 @@ def covering_sample(groups: np.ndarray, size: int, rng: np.random.Generator) -> 
     return np.sort(order[place < cap])
 
 
-def sample_rows(matrix: Matrix, design: Design, seed: int) -> np.ndarray:
+def sample_rows(matrix: Matrix, design: Design, seed: int, size: int | None = None) -> np.ndarray:
     """A bounded sample that covers every batch."""
     batch = design.combined()
-    size = min(max(FIT_ROWS, FIT_ROWS_PER_BATCH * len(batch.categories)), max(FIT_VALUES // matrix.shape[1], 1000))
+    size = min(
+        max(size or FIT_ROWS, FIT_ROWS_PER_BATCH * len(batch.categories)), max(FIT_VALUES // matrix.shape[1], 1000)
+    )
     return covering_sample(batch.codes.astype(int), size, np.random.default_rng(seed))
 
 

@@ -45,6 +45,12 @@ def _outcome(diagnostics: dict[str, Any], scale: str) -> str:
 
 def announce(diagnostics: dict[str, Any], model: Model, fit: Fit, design: Design, genes: list[str]) -> None:
     scale, batches = model.scale.name, diagnostics["batches"]
+    if len(batches) == design.batch.shape[1]:
+        log.info(
+            f"One batch needs no correction. The model is a reference on the {scale} scale, for others to be mapped "
+            "onto."
+        )
+        return
     lines = [f"Took {arg('composition', fit.composition)}, as {fit.reason}: {ASSUMPTIONS[fit.composition]}."]
     if design.protect.shape[1]:
         kinds = (
@@ -59,15 +65,27 @@ def announce(diagnostics: dict[str, Any], model: Model, fit: Fit, design: Design
             f"expression on the raw {'counts' if scale == 'counts' else 'values'}, with batch in the model."
         )
     log.info("\n".join(lines))
+    _warn_of_what_stays(fit, list(batches["batch"][~batches["linked"]]), genes)
+
+
+def announce_adapted(fit: Fit, design: Design, genes: list[str]) -> None:
+    names = design.combined().categories
+    outcome = "and moved them to the reference" if fit.corrects else "and found no effect to remove"
+    log.info(
+        f"Learnt the batches {listed(names)}, {outcome}. Took {arg('composition', fit.composition)}, as {fit.reason}."
+    )
+    _warn_of_what_stays(fit, list(names[~fit.findings[0].linked[1:].cpu().numpy()]), genes)
+
+
+def _warn_of_what_stays(fit: Fit, left: list[str], genes: list[str]) -> None:
     if fit.corrects and fit.absent:
         warn(
             f"The genes {listed(genes[at] for at in fit.absent)} are zero throughout a batch, and present in others. "
             "There is nothing to correct from, so they stay as they are, and still show the batch."
         )
-    left = batches[~batches["linked"]]
-    if len(left):
+    if left:
         warn(
-            f"The batches {listed(left['batch'])} share too little with the others for batch and biology to be told "
+            f"The batches {listed(left)} share too little with the others for batch and biology to be told "
             "apart, "
             f"so they stay as they are. If they hold the same kinds of sample, give {arg('composition', 'same')}, and "
             "name "

@@ -23,6 +23,8 @@ BATCHES = 12
 
 def _detectability(values: np.ndarray, batch: np.ndarray, clusters: np.ndarray, seed: int) -> float:
     """AUC of a forest's out-of-bag votes for each batch against the rest, among samples of one cluster."""
+    if len(np.unique(batch)) < 2:
+        return np.nan
     forest = RandomForestClassifier(48, min_samples_leaf=2, n_jobs=torch.get_num_threads(), random_state=seed % 2**32)
     forest.fit(values, batch)
     votes, voters = np.zeros((len(batch), len(forest.classes_))), np.zeros((len(batch), 1))
@@ -40,7 +42,7 @@ def _detectability(values: np.ndarray, batch: np.ndarray, clusters: np.ndarray, 
 
 
 def diagnose(
-    model: ResidualModel | PaperModel, fit: Fit, matrix: Matrix, design: Design, names: list[str]
+    model: ResidualModel | PaperModel, fit: Fit, matrix: Matrix, design: Design, names: list[str], *, whole: bool
 ) -> dict[str, Any]:
     """Figures for `uns`, measured on at most 900 of the fitted samples, from the 12 largest batches."""
     rng, design = np.random.default_rng(model.seed), design[fit.rows]
@@ -51,7 +53,7 @@ def diagnose(
     if isinstance(model, ResidualModel) and model.anchors is None:
         logs = model.scale.to_log(torch.as_tensor(dense_rows(part, slice(None))))
         before, after = (
-            model.basis(logs.to(model.skipped.device)).cpu().numpy(),
+            (logs if whole else model.basis(logs.to(model.skipped.device))).cpu().numpy(),
             Job(model, part, design[some], genes=False).run().embedding,
         )
         filled = emptied = 0.0

@@ -14,6 +14,7 @@ from .._core.spelling import arg
 from .._paper.options import Paper
 
 METHODS = ("residual", "paper")
+COMPOSITIONS = ("auto", "same", "different")
 
 
 @dataclass
@@ -44,7 +45,7 @@ class Options:
         if not isinstance(self.method, Paper):
             require(self.method, METHODS, "method")
         require(self.scale, SCALES, "scale")
-        require(self.composition, ("auto", "same", "different"), "composition")
+        require(self.composition, COMPOSITIONS, "composition")
         require(self.zeros, ("auto", "keep"), f"choice of {arg('zeros')} called")
         most = min(genes, len(design.batch) - 1)
         if self.n_comps is not None and not (isinstance(self.n_comps, Integral) and 1 <= int(self.n_comps) <= most):

@@ -155,9 +155,9 @@ class Writer:
         self.put(key, frame.astype(dict.fromkeys(gaps, "category")))
 
     def copy(self, adata: AnnData, without_layer: str | None) -> None:
-        for key in _SMALL:
-            value = getattr(adata, key)
-            self.put_frame(key, value) if key in ("obs", "var") else self.put(key, dict(value))
+        """All but obs and var, which the results add to."""
+        for key in _SMALL[2:]:
+            self.put(key, dict(getattr(adata, key)))
         self.put("layers", {})
         matrices = {f"layers/{name}": m for name, m in adata.layers.items() if name not in (None, without_layer)}
         if adata.raw is not None:

@@ -10,7 +10,7 @@ from .._core.design import Design
 from .._core.devices import seeded
 from .._core.matrix import Matrix, dense_rows
 from .._core.messages import progress
-from .._core.model import Block, Findings, Fit, Plan, constant_genes
+from .._core.model import Block, Findings, Fit, Plan, constant_genes, squared_change
 from .._core.sampling import fit_rows
 from .._core.scale import Scale
 from .network import Network, train
@@ -105,11 +105,10 @@ class PaperModel:
             network = Network(len(self.mean), 1, self.options)
         network.load_state_dict(self.weights, strict=False, assign=True)
         logits, code = network.requires_grad_(False)(self._scaled(values))
+        support = torch.full_like(code[:, 0], torch.nan)
         if not genes:
-            return Block(code, torch.full_like(code[:, 0], torch.nan))
+            return Block(code, support)
         fixed = (logits if self.options.scaling == "sigmoid" else logits.sigmoid()) * self.unit + self.origin
-        return Block(
-            code,
-            torch.full_like(code[:, 0], torch.nan),
-            self.scale.restore(torch.where(values.isnan(), values, fixed), values, self.seed, self.skipped),
-        )
+        fixed, still = torch.where(values.isnan(), values, fixed), torch.zeros_like(support).bool()
+        change = squared_change(self.scale.to_log(values), fixed, ~still)
+        return Block(code, support, self.scale.restore(fixed, values, self.seed, self.skipped), still, change)

@@ -22,7 +22,15 @@ def _dropout(values: Tensor) -> float:
 
 
 def choose(
-    asked: str, values: Tensor, samples: int, batches: int, *, has_zeros: bool, bridges: int = 0, protects: bool = False
+    asked: str,
+    values: Tensor,
+    samples: int,
+    batches: int,
+    *,
+    has_zeros: bool,
+    bridges: int = 0,
+    protects: bool = False,
+    embedding: bool = False,
 ) -> Composition:
     """`values` may be a part of all `samples`."""
     cells = samples >= settings.FEWEST_CELLS and _dropout(values) >= settings.CELL_DROPOUT
@@ -31,6 +39,8 @@ def choose(
         return Composition(asked, "it was asked for", cells)
     if cells:
         return Composition("different", "genes drop out as they do in single cells", cells)
+    if embedding and samples >= settings.FEWEST_CELLS and not bridges:
+        return Composition("different", "an embedding of many samples is most likely one of cells", cells)
     if bridges >= settings.FEWEST_BRIDGES and not protects:
         return Composition("different", "replicates bridge the batches, and nothing is protected", cells)
     if large and not bridges:

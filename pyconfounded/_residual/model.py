@@ -10,10 +10,10 @@ from torch import Tensor
 
 from .._core.design import Coding, Design, encode, is_continuous, labels
 from .._core.matrix import Matrix, dense_rows
-from .._core.messages import listed, progress
-from .._core.model import Block, Fit, Plan, constant_genes
+from .._core.messages import listed, progress, warn
+from .._core.model import Block, Fit, Plan, constant_genes, squared_change
 from .._core.profile import STRAY
-from .._core.sampling import fit_rows, sample_rows
+from .._core.sampling import fit_rows
 from .._core.scale import Scale
 from .._core.spelling import arg, phrase
 from .._numerics import draws
@@ -48,6 +48,7 @@ class FitOptions:
     rank: int | None
     seed: int
     genes: bool  # False may fit the embedding alone
+    whole: bool  # the matrix is an embedding
 
 
 @dataclass
@@ -125,7 +126,7 @@ class ResidualModel:
             self._rows(values, *self._covariates(design)),
         )
         logs, subject = scale.to_log(values), self._tensor(design.subjects())
-        has_zeros, absent = _has_zeros(logs), torch.zeros_like(self.skipped)
+        has_zeros, absent = _has_zeros(logs) and not options.whole, torch.zeros_like(self.skipped)
         for key in keys if has_zeros else ():
             batch = self._tensor(key.codes.astype(int))
             lacking = absent_genes(logs, batch) & ~self.skipped
@@ -140,8 +141,15 @@ class ResidualModel:
             has_zeros=has_zeros,
             bridges=design.bridges(),
             protects=bool(self.protected),
+            embedding=options.whole,
         )
         reference = None if options.reference is None else keys[0].categories.get_loc(options.reference)
+        if scale.name == "log" and taken.cells and not has_zeros and not options.whole:
+            warn(
+                "These look like cells that were scaled, or turned into z-scores, which hides their zeros. The genes "
+                "will still "
+                "show the batch. Correct the log-normalised values, and scale the result."
+            )
         request = self._request(
             logs,
             taken,
@@ -149,9 +157,8 @@ class ResidualModel:
             reference=reference,
             rank=options.rank,
             genes=options.genes,
+            whole=options.whole,
         )
-        # Fading would make other batches unlike a reference, and counts have no values between 0 and 1 to fade to.
-        request.fade = reference is None and scale.name != "counts"
         with progress("Fitting") as done:
             chain, findings = Chain.fit(logs, keys, rows, subject, request, done)
         self.chains.append(chain)
@@ -170,16 +177,15 @@ class ResidualModel:
         losses = np.vstack([np.zeros((0, 3)), *(mover.losses.cpu().numpy() for mover in movers if mover)])
         return dict(zip(("discriminator", "composition", "move"), losses.T, strict=True))
 
-    def adapt(self, matrix: Matrix, design: Design) -> "ResidualModel":
-        """This model with a further chain, which moves the batches that it doesn't know to the anchors."""
-        new = np.flatnonzero(self._route(design)[0].cpu().numpy() < 0)
-        if not len(new) or self.anchors is None:
-            remedy = phrase("Call transform instead", cli="Leave out --adapt", r="Call predict() instead")
-            raise ValueError(f"The model knows {listed(design.combined().categories)} already. {remedy}.")
-        new = new[sample_rows(matrix, design[new], self.seed)]
-        new = new[fit_rows(matrix[new], design[new], self.seed)]
-        design, values, anchors = design[new], self._tensor(dense_rows(matrix, new)), self.anchors
-        batch, rows, count = design.combined(), self._rows(values, *self._covariates(design)), len(anchors.values)
+    def unknown(self, design: Design) -> np.ndarray:
+        """The positions of the rows whose batch the model hasn't learnt."""
+        return np.flatnonzero(self._route(design)[0].cpu().numpy() < 0)
+
+    def adapt(self, values: Tensor, design: Design, asked: str) -> tuple["ResidualModel", Fit]:
+        """This model with a further chain, which moves samples of new batches to the anchors, in their space."""
+        assert self.anchors is not None
+        anchors, batch, count = self.anchors, design.combined(), len(self.anchors.values)
+        rows = self._rows(values, *self._covariates(design))
         # Labels are never blank, so the anchors can have the blank one.
         key = pd.Categorical.from_codes(
             np.r_[np.zeros(count, int), batch.codes.astype(int) + 1], ["", *batch.categories]
@@ -189,16 +195,25 @@ class ResidualModel:
             blank, anchors.groups, anchors.kept, rows.removed.new_zeros(count, len(self.removed)), anchors.depth, blank
         )
         both = Rows(*(torch.cat(pair) for pair in zip(vars(known).values(), vars(rows).values(), strict=True)))
-        values = torch.cat([anchors.values, self.scale.to_log(values)])
+        logs = self.scale.to_log(values)
+        basis, logs = self.basis.without(logs.isnan().all(0)), torch.cat([anchors.values, logs])
         taken = composition.choose(
-            self.composition, values, len(values), len(key.categories), has_zeros=_has_zeros(values)
+            self.composition if asked == "auto" else asked,
+            logs,
+            len(logs),
+            len(key.categories),
+            has_zeros=_has_zeros(logs),
         )
-        request = self._request(values, taken, bridged=False, reference=0, basis=self.basis)
+        if asked == "auto" and self.composition != "auto":
+            taken.reason = "the model was fitted so"
+        request = self._request(logs, taken, bridged=False, reference=0, basis=basis)
         request.anchor_points = self.basis(anchors.values) if anchors.points is None else anchors.points
         request.linear |= isinstance(self.chains[0].links[-1].stage, LinearStage)
         with progress("Adapting") as done:
-            chain, _ = Chain.fit(values, [key], both, torch.arange(len(values), device=values.device), request, done)
-        return replace(self, chains=[*self.chains, chain])
+            chain, findings = Chain.fit(logs, [key], both, torch.arange(len(logs), device=logs.device), request, done)
+        absent = [] if chain.links[0].absent is None else chain.links[0].absent[1:].any(0).nonzero()[:, 0].tolist()
+        fit = Fit(np.arange(len(values)), findings, chain.corrects, taken.name, taken.reason, absent)
+        return replace(self, chains=[*self.chains, chain]), fit
 
     def _route(self, design: Design) -> tuple[Tensor, Tensor]:
         """For each row, the first chain that knows its batch, or -1, and its batch codes in that chain."""
@@ -233,7 +248,7 @@ class ResidualModel:
     def __call__(self, values: Tensor, plan: Plan, *, genes: bool) -> Block:
         chain = self.chains[int(plan.route[0])]
         rows = self._rows(values, plan.groups, plan.amounts, plan.removed, by_value=chain.fitted_keys is not None)
-        corrected, latent, support = chain(self.scale.to_log(values), plan.codes, rows, genes=genes)
+        corrected, latent, support = chain(logs := self.scale.to_log(values), plan.codes, rows, genes=genes)
         if chain is not self.chains[0] and chain.fitted_keys is not None:  # release 0.1.0 adapted in a space of its own
             latent = values.new_full((len(values), self.basis.axes.shape[1]), torch.nan)
         if not genes:
@@ -241,9 +256,14 @@ class ResidualModel:
         empty = values.nansum(1) == 0  # a quick look, which signed values can pass too
         empty[empty.clone()] = values[empty].abs().nansum(1) == 0
         still = chain.is_reference(plan.codes) | empty | (not chain.corrects)
+        change = squared_change(logs, corrected, ~still)
         exact = self.keeps_zeros or isinstance(chain.links[-1].stage, Stage)  # the stage itself settled what is zero
         return Block(
-            latent, support, self.scale.restore(corrected, values, self.seed, self.skipped, keep_detected=exact), still
+            latent,
+            support,
+            self.scale.restore(corrected, values, self.seed, self.skipped, keep_detected=exact),
+            still,
+            change,
         )
 
     @property

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from .._numerics.linalg import gram_inverse
+
 
 @dataclass
 class Basis:
@@ -18,6 +20,15 @@ class Basis:
         chosen = values if len(self.genes) == values.shape[1] else values[:, self.genes]
         return (chosen - self.centre).nan_to_num_() @ self.axes
 
+    def without(self, missing: Tensor) -> "Basis":
+        """The same space from the other genes, by least squares. Filling these in would pull every sample inward."""
+        kept = ~missing[self.genes]
+        return (
+            self
+            if kept.all()
+            else Basis(self.genes[kept], self.centre[kept], self.axes[kept] @ gram_inverse(self.axes[kept]))
+        )
+
 
 @dataclass
 class Request:
@@ -29,7 +40,7 @@ class Request:
     generator: torch.Generator  # on the CPU, so that every device gets the same draws
     reference: int | None = None
     rank: int | None = None
-    fade: bool = False
+    whole: bool = False  # the values are an embedding, all of whose dimensions come back
     genes: bool = True  # False may fit the embedding alone
     basis: Basis | None = None  # an earlier fit's, to embed in
     anchor_points: Tensor | None = None  # where that fit put the first rows, which are the reference

@@ -13,7 +13,7 @@ from .._numerics.pieces import cached
 from . import settings
 from .hurdle.block import GeneBlock
 from .hurdle.decoder import Inputs, Problem
-from .latent.alignment import align, coverage_of
+from .latent.alignment import align, align_embedding, coverage_of
 from .latent.encoder import Encoder
 from .request import Basis, Request
 from .rows import Rows
@@ -45,10 +45,11 @@ class Stage:
     blocks: list[GeneBlock] = field(default_factory=list)  # none where there is nothing to correct
     cover: Tensor | None = None  # batches x clusters: from 0 to 1, how well other batches cover the cluster
     still: list[int] = field(default_factory=list)  # batches that are linked to no other
+    whole: bool = False  # the values are an embedding, and the axes only turn it
 
     @property
     def corrects(self) -> bool:
-        return bool(self.blocks)
+        return bool(self.blocks) or self.whole
 
     @property
     def basis(self) -> Basis:
@@ -65,7 +66,9 @@ class Stage:
         features = [torch.ones_like(latent[:, :1]), latent / self.scale, member, rows.protected, rows.depth]
         move = (points - latent - self.mean_move[rows.batch]) / self.scale
         least = torch.cat([torch.where(part > 0, part, torch.inf).amin(1) for part in cached(values)])
-        return Inputs(torch.cat(features, 1), torch.cat([move, rows.removed], 1), least + math.log(settings.NEAR_LIMIT))
+        return Inputs(
+            torch.cat(features, 1), torch.cat([move, rows.removed], 1), least + math.log(settings.FEW_MOLECULES)
+        )
 
     def __call__(self, values: Tensor, rows: Rows, batch: int, genes: bool) -> tuple[Tensor, Tensor, Tensor]:
         """The corrected genes, the latent state and the support, for rows of one batch."""
@@ -74,6 +77,8 @@ class Stage:
         support = (
             torch.full_like(latent[:, 0], torch.nan) if self.cover is None else (member @ self.cover[batch]).clamp(0, 1)
         )
+        if self.whole:
+            return (moved := values + (latent - points) @ self.axes.T), moved, support
         if not (genes and self.blocks) or batch == self.reference or batch in self.still:
             return values, latent, support
         inputs, missing = self._inputs(values, points, latent, member, rows), values.sum().isnan()
@@ -97,7 +102,7 @@ class Stage:
             coverage = (counts.sum(0) / len(filled)).clamp_min(1 / len(filled))
             filled = torch.where(filled.isnan(), fill[rows.batch], filled)
         centre = filled.mean(0) if request.basis is None else request.basis.centre
-        found = align(filled - centre, rows, coverage, request)
+        found = (align_embedding if request.whole else align)(filled - centre, rows, coverage, request)
         target, points = found.target, filled @ found.axes - centre @ found.axes
         if request.anchor_points is not None:
             points[: len(request.anchor_points)] = request.anchor_points
@@ -107,8 +112,9 @@ class Stage:
         own, others = coverage_of(member, rows, target.peers)
         self = cls(genes, fill, centre, found.axes, found.encoder, scale, rows.means(points - latent), target.reference)
         self.cover = (others / (settings.COVERED * own).clamp_min(1e-9)).clamp_max(1)
+        self.whole = request.whole
         done(0.3)
-        if request.genes and (found.found or rows.removed.shape[1]):
+        if (request.genes and not request.whole) and (found.found or rows.removed.shape[1]):
             self.still = [] if rows.removed.shape[1] else (~target.moves).nonzero()[:, 0].tolist()
             inputs = self._inputs(values, points, latent, member, rows)
             self._fit_genes(
@@ -122,5 +128,5 @@ class Stage:
         seed = int(torch.randint(2**31, (1,), generator=request.generator))
         keys = draws.gene_keys(values.shape[1], seed, values.device)
         for part, part_keys in zip(values.tensor_split(count, 1), keys.tensor_split(count), strict=True):
-            self.blocks.append(GeneBlock.fit(part.contiguous(), problem, request.zeros, request.fade, part_keys))
+            self.blocks.append(GeneBlock.fit(part.contiguous(), problem, request.zeros, part_keys))
             done(0.7 / count)

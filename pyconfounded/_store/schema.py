@@ -56,7 +56,7 @@ KINDS: dict[str, tuple[type, dict[str, str]]] = {
     "latent_correction": (
         stage.Stage,
         _entries(
-            "fill centre axes encoder mean_move reference cover still",
+            "fill centre axes encoder mean_move reference cover still whole",
             genes="latent_genes",
             latent_sd="scale",
             gene_blocks="blocks",

@@ -1,5 +1,7 @@
 """The main call."""
 
+import os
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -21,6 +23,7 @@ def _warn_of_nested_columns(obs: pd.DataFrame, design: Design) -> None:
         name
         for name, column in obs.items()
         if name not in {*design.batch, *design.protect, *design.remove, *design.replicates}
+        and not str(name).endswith("_support")
         and 1 < column.astype(str).nunique() <= len(design.combined().categories)
         and any(nested(batch, column.astype(str)) for _, batch in design.batch.items())
         and not any(nested(guard, column.astype(str)) for guard in guards)
@@ -55,6 +58,8 @@ def confounded(
     zeros: str = "auto",
     skip_genes: Any = None,
     n_comps: int | None = None,
+    use_rep: str | None = None,
+    model: Any = None,
 ) -> AnnData | None:
     """Remove batch effects from the genes, and compute a batch-free embedding.
 
@@ -109,6 +114,11 @@ def confounded(
         Genes that come back exactly as they went in: names, a boolean array, or the name of such a var column.
     n_comps
         The embedding's dimensions. The default is 30, or fewer in a small set.
+    use_rep
+        A key of `obsm`: correct that embedding, in all its dimensions. It needs no `X`, and writes no layer.
+    model
+        A saved model's path, or a fitted `Confounded`, to map `adata` onto. Batches that it doesn't know are learnt,
+        and the embedding lies in its space. Genes match by name. The file or the estimator stays as it is.
 
     Returns
     -------
@@ -118,18 +128,20 @@ def confounded(
         The corrected genes, on the scale of the input, and sparse or lazy in dask if that is.
     `obsm["X_" + key_added]`
         The embedding, for `scanpy.pp.neighbors(use_rep=...)`.
+    `obs[key_added + "_support"]`
+        From 0 to 1: how well other batches cover the sample's state.
+    `var[key_added + "_change"]`, `var[key_added + "_skipped"]`
+        The root mean square of a gene's change on the log scale, and whether the gene was left as it is.
     `uns[key_added]`
         `version`, `params`, `diagnostics` and `losses`, which docs/python.md lists.
     """
     # These import torch, which takes seconds.
+    from .._anndata.mapping import check_unused, correction_from, design_for
     from .._anndata.results import Task
     from .._correction.correction import Correction
     from .._correction.options import Options
 
     check_annotated(adata)
-    task = Task(
-        adata, design_of(adata, batch_key, protect, remove, replicates), layer, key_added, output, out, save_model, copy
-    )
     if isinstance(mask_var, str):
         require(mask_var, adata.var.columns, "var column")
         mask_var = adata.var[mask_var].to_numpy()
@@ -150,9 +162,47 @@ def confounded(
         skip_genes,
         n_comps,
     )
+    if use_rep is not None:
+        check_unused(
+            "use_rep",
+            options,
+            ("method", "scale", "mask_var", "zeros", "skip_genes", "n_comps"),
+            layer=layer,
+            model=model,
+            save_model=save_model,
+        )
+        options.scale = "log"
+    if model is not None:
+        check_unused(
+            "model",
+            options,
+            ("method", "reference", "scale", "mask_var", "replicates", "zeros", "skip_genes", "n_comps"),
+        )
+        correction = correction_from(model, device, [out, save_model])
+        task = Task(adata, design_for(correction, adata, options), layer, key_added, output, out, save_model, copy)
+        if len(correction.unknown(task.design)):
+            correction = correction.adapted(task.data, composition)
+        return task.deliver(
+            correction, device, model=Path(model).name if isinstance(model, str | os.PathLike) else "an estimator"
+        )
+
+    task = Task(
+        adata,
+        design_of(adata, batch_key, protect, remove, replicates),
+        layer,
+        key_added,
+        output,
+        out,
+        save_model,
+        copy,
+        use_rep,
+    )
     if options.paper and task.genes and out is None:
         check_memory(task.data.matrix, dense=True)
-    correction = Correction.fit(task.data, options, device, genes=task.genes or save_model is not None)
+    saved = save_model is not None
+    correction = Correction.fit(
+        task.data, options, device, genes=task.genes or saved, whole=use_rep is not None, alone=saved
+    )
     if correction.diagnostics["effect_found"] and not task.design.bridges():
         _warn_of_nested_columns(adata.obs, task.design)
     return task.deliver(correction, device)

@@ -12,7 +12,7 @@ import torch
 from anndata import AnnData
 
 from .. import _rbridge, pp
-from .._anndata.entries import check_key, slots_of
+from .._anndata.entries import all_slots, check_key, slots_of
 from .._anndata.inputs import Names, design_of, matrix_of
 from .._anndata.views import RAW, groups_of
 from .._baselines import methods as baselines
@@ -82,7 +82,8 @@ def _built_in(method: str | Paper, adata: AnnData, scale: str, seed: int, **shar
 
 def _clear(adata: AnnData, name: str) -> None:
     for part, own in [*slots_of(adata, name), ("obsm", name)]:
-        getattr(adata, part).pop(own, None)
+        if own in getattr(adata, part):
+            del getattr(adata, part)[own]
 
 
 def _own(function: Callable[[AnnData], Any], adata: AnnData, name: str, layer: str | None) -> None:
@@ -154,8 +155,9 @@ def _keep(results: AnnData, adata: AnnData, name: str) -> None:
     )
     if (key := next(free)) != name:
         log.info(f"The AnnData has a {name!r} already, which stays as it is. This comparison's is {key!r}.")
-    for part, own in [*slots_of(results, name), *[("obsm", name)] * (name in results.obsm)]:
-        getattr(adata, part)[key if own == name else f"X_{key}"] = getattr(results, part)[own]
+    for (part, own), (_, new) in zip([*all_slots(name), ("obsm", name)], [*all_slots(key), ("obsm", key)], strict=True):
+        if own in getattr(results, part):
+            getattr(adata, part)[new] = getattr(results, part)[own]
 
 
 def run_and_score(

@@ -32,11 +32,11 @@ class GeneBlock:
     floor: Tensor | None  # keeps non-negative data so
     reference: int | None
     shape: Tensor | None = None
-    fade: Tensor | None = None
+    fade: Tensor | None = None  # release 0.1.0 scaled values by how seldom they had been zeros
     zeroes_any: bool = False  # as release 0.1.0 did; else only a value near the detection limit may become zero
 
     @classmethod
-    def fit(cls, values: Tensor, problem: Problem, zeros: str, fade: bool, keys: Tensor) -> "GeneBlock":
+    def fit(cls, values: Tensor, problem: Problem, zeros: str, keys: Tensor) -> "GeneBlock":
         special = zeros != "none"
         observed, values = (~values.isnan()).float(), values.nan_to_num()
         mask = (values != 0).float() if special else observed
@@ -56,30 +56,22 @@ class GeneBlock:
             problem.target.reference,
         )
         if problem.corrects:
-            self._fit_finish(values, observed, scores, mask, problem, fade and zeros == "fill")
+            self._fit_shape(values, observed, scores, mask, problem)
         return self
 
-    def _fit_finish(
-        self, values: Tensor, observed: Tensor, scores: Tensor, mask: Tensor, problem: Problem, fade: bool
-    ) -> None:
-        """Fit the shape and the fade to the counterfactual scores, which overwrite `scores` and `mask`."""
-        rows, moved = problem.rows, []
+    def _fit_shape(self, values: Tensor, observed: Tensor, scores: Tensor, mask: Tensor, problem: Problem) -> None:
+        """Fit the shape to the counterfactual scores, which overwrite `scores` and `mask`."""
+        rows = problem.rows
         for code, part in rows.slices():
             if code == self.reference:
                 continue
             size = part.stop - part.start if values.is_cuda else TILE
             for start in range(part.start, part.stop, size):
                 tile = slice(start, min(start + size, part.stop))
-                index, gene, new = self._counterfactual(values[tile], problem.inputs[tile], rows.keys[tile], code)
+                index, _, new = self._counterfactual(values[tile], problem.inputs[tile], rows.keys[tile], code)
                 scores[tile].view(-1)[index] = new
                 mask[tile].zero_().view(-1)[index] = observed[tile].view(-1)[index]
-                if fade:
-                    moved.append((code, new, gene, values[tile].view(-1)[index] != 0))
         self.shape = shape.fit_shape(scores, mask, problem)
-        if fade:
-            shaped = [(new + shape.read(self.shape[code], new, gene), gene, was) for code, new, gene, was in moved]
-            new, gene, measured = (torch.cat(column) for column in zip(*shaped, strict=True))
-            self.fade = shape.fit_fade(new, gene, measured, values.shape[1])
 
     def _counterfactual(
         self, values: Tensor, inputs: Inputs, keys: Tensor, batch: int

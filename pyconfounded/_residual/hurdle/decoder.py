@@ -164,10 +164,11 @@ class Level:
         spent = ((0.7 * features.shape[1] + len(counts)) / total).clamp_max(0.6)
         squares = rows.sums(residuals.square_()) / (1 - spent)
         variance = (squares.sum(0) + 0.3) / (total + 2)
-        own = ((squares + 3 * variance) / (counts + 3)).log() / 2
+        prior = settings.OFFSET_PRIOR
+        own = ((squares + prior * variance) / (counts + prior)).log() / 2
         goal = own
         if problem.corrects:
-            goal = target.mix @ own + leftover(target.contrast @ own, target.error(0.5 / (counts + 3)), traits)
+            goal = target.mix @ own + leftover(target.contrast @ own, target.error(0.5 / (counts + prior)), traits)
             # The latent's axes were chosen to be the largest, so what they leave understates the noise.
             errors = target.error(variance * (1 + problem.rank / len(scores)) / (counts + 1))
             aim = mean.aim(problem, traits)

@@ -35,7 +35,10 @@ class Interaction:
         directions = features.new_zeros(batches, features.shape[1], rank)
         loadings = features.new_zeros(batches, rank, residuals.shape[1])
         squares = torch.stack([residuals[part].square().sum(0) for _, part in rows.slices()])
-        spreads = ((squares + 3 * squares.sum(0) / len(features)) / (rows.sizes()[:, None] + 3)).sqrt() + 1e-3
+        spreads = (
+            (squares + settings.OFFSET_PRIOR * squares.sum(0) / len(features))
+            / (rows.sizes()[:, None] + settings.OFFSET_PRIOR)
+        ).sqrt() + 1e-3
 
         for code, part in rows.slices():
             own = features[part] @ whiten
@@ -53,7 +56,7 @@ class Interaction:
             modes, null_modes = modes[:, -rank:], null_modes[:, -rank:]
             scores, null = modes.T @ scores, null_modes.T @ null
             real = belief * ramp(size / null_size.clamp_min(1e-9), 1, 1.15)[-rank:, None]
-            left = noise_share(scores.abs(), null.abs()) ** settings.SHARE
+            left = noise_share(scores.abs(), null.abs())
             directions[code, :, : len(scores)] = whiten @ turn @ (slack * modes)
             loadings[code, : len(scores)] = scores * (1 - left) * real * spreads[code]
         return cls(directions, loadings)

@@ -8,8 +8,7 @@ from torch import Tensor
 from ..._numerics.normal import normal_quantile
 from ..._numerics.pieces import cached
 from ..._numerics.tables import interpolate, look_up
-
-HALF_EMPIRICAL = 200.0  # with this many values the map is half their quantiles and half a straight line
+from .. import settings
 
 
 @dataclass
@@ -52,6 +51,6 @@ def normal_scores(values: Tensor, mask: Tensor) -> Curve:
         below[1:].scatter_add_(0, part.sub_(low).div_(step).clamp_(0, bins - 1).long(), weights)
     below = below.cumsum(0)
     line = (low + step * torch.arange(bins + 1, device=values.device)[:, None]) / spread
-    empirical = 0.95 * count.square() / (count.square() + HALF_EMPIRICAL**2)
+    empirical = 0.95 * count.square() / (count.square() + settings.HALF_EMPIRICAL**2)
     table = torch.lerp(line, normal_quantile((below + 0.5) / (count + 1)), empirical)
     return Curve(mean + low, step, table.T.contiguous())

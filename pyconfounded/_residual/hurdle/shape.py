@@ -1,4 +1,4 @@
-"""The last steps on the non-zero scores: align what is left of their shape, and fade those that were often zeros."""
+"""The last step on the non-zero scores: align what is left of their shape."""
 
 import torch
 from torch import Tensor
@@ -6,14 +6,11 @@ from torch import Tensor
 from ..._numerics.linalg import eye
 from ..._numerics.normal import normal, normal_cdf
 from ..._numerics.tables import interpolate, look_up
+from .. import settings
 from .decoder import Problem
 from .shrink import noise_share
 
-REACH = 2.6  # tables span this many standard deviations on each side
-MAX_KNOTS = 32
-FADE_KNOTS = 11
-SIZE_PRIOR = 3.0  # the map of a batch with this many samples is halved
-NOISE_LEFT = 0.1, 0.6  # in a gene that is mostly zeros, whose noise shows in its detection anyway, and in a full one
+REACH = 2.6  # tables span this many standard deviations on each side; stored models rely on it
 
 
 def read(table: Tensor, scores: Tensor, gene: Tensor) -> Tensor:
@@ -27,7 +24,7 @@ def fit_shape(scores: Tensor, mask: Tensor, problem: Problem) -> Tensor:
     """
     features, rows, target, generator = problem.inputs.features, problem.rows, problem.target, problem.generator
     sizes = rows.sizes()
-    count = max(6, min(int(sizes.mean()) // 4, MAX_KNOTS))
+    count = max(6, min(int(sizes.mean()) // 4, settings.SHAPE_KNOTS))
     knots = torch.linspace(-REACH, REACH, count, device=scores.device)
     weighted = features if target.reference is None else features * (1 + 9 * (rows.batch == target.reference))[:, None]
     gram = features.T @ weighted + 1e-6 * len(features) * eye(features.shape[1], features)
@@ -49,26 +46,12 @@ def fit_shape(scores: Tensor, mask: Tensor, problem: Problem) -> Tensor:
     variance = donors.square().sum(1, keepdim=True) / sizes[:, None] / totals[0].clamp_min(1) + 1e-9
     middle, density = (own + goal) / 2, (-knots.square() / 2).softmax(0)
     statistic = ((own - goal).square() / (middle * (1 - middle) + 0.01)) @ density / variance
-    order = torch.arange(1, MAX_KNOTS + 1, device=scores.device)
-    null = normal(generator, scores, scores.shape[1], MAX_KNOTS).square() @ (1 / (order * (order + 1)))
-    rare, full = NOISE_LEFT
+    order = torch.arange(1, settings.SHAPE_KNOTS + 1, device=scores.device)
+    null = normal(generator, scores, scores.shape[1], settings.SHAPE_KNOTS).square() @ (1 / (order * (order + 1)))
+    rare, full = settings.SHAPE_NOISE
     share = noise_share(statistic / (rare + (full - rare) * mask.mean(0).square()), null)
-    removed = (1 - share.sqrt()) * (target.moves * sizes / (sizes + SIZE_PRIOR))[:, None]
+    removed = (1 - share.sqrt()) * (target.moves * sizes / (sizes + settings.OFFSET_PRIOR))[:, None]
 
     tilt = 1e-3 * knots  # makes flat stretches invertible
     mapped = interpolate(own + tilt, goal + tilt, knots.expand_as(goal)).clamp(-REACH - 1, REACH + 1)
     return (mapped - knots) * removed[..., None]
-
-
-def fit_fade(scores: Tensor, gene: Tensor, measured: Tensor, genes: int) -> Tensor:
-    """Genes x knots: the share of output values with that score whose input was not a zero.
-
-    Scaling by it is one monotone map for all batches, so it can't show the batch, and it keeps invented values small.
-    """
-    position = ((scores + REACH) * ((FADE_KNOTS - 1) / (2 * REACH))).round().clamp(0, FADE_KNOTS - 1).long()
-    cell = (gene * FADE_KNOTS + position) * 2 + measured
-    counts = cell.bincount(minlength=genes * FADE_KNOTS * 2).view(genes, FADE_KNOTS, 2).float()
-    ticks = torch.arange(FADE_KNOTS, device=scores.device)
-    counts = (-(ticks[:, None] - ticks).square() / 1.8).exp() @ counts
-    share = (counts[..., 1] + 0.3) / (counts.sum(2) + 0.3)
-    return share.flip(1).cummin(1).values.flip(1)

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from ..._numerics.linalg import eye
 from ..._numerics.normal import normal_quantile
-from .. import settings
 
 
 def noise_share(sizes: Tensor, null: Tensor) -> Tensor:
@@ -34,5 +33,5 @@ def leftover(estimates: Tensor, errors: Tensor, traits: Tensor) -> Tensor:
     genes = estimates.shape[1]
     rest = estimates - shared_part(estimates[..., None], errors, traits)[..., 0]
     null = normal_quantile(0.5 + (torch.arange(genes, device=rest.device) + 0.5) / (2 * genes))
-    left = (rest * noise_share((rest / errors).abs(), null) ** settings.SHARE)[..., None]
+    left = (rest * noise_share((rest / errors).abs(), null))[..., None]
     return (left - shared_part(left, errors, traits))[..., 0]

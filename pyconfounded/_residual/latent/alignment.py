@@ -75,7 +75,9 @@ def align(values: Tensor, rows: Rows, coverage: Tensor, request: Request) -> Ali
     same, sizes, target = request.composition == "same", rows.sizes(), Target.of(rows, request.reference)
     axes, detected, shared = _axes(values, rows, target, request), (values > values.amin(0)).float(), sizes * 0
     if not same:
-        code, shared = components(values, detected.mean(1, keepdim=True), rows, axes, request.generator)
+        code, shared = components(
+            values, detected.mean(1, keepdim=True), rows, torch.linalg.qr(axes).Q, request.generator
+        )
         if code.any():
             target = Target.of(rows, request.reference, code)
             axes = _axes(values, rows, target, request)
@@ -113,5 +115,27 @@ def _beyond_means(values: Tensor, detected: Tensor, axes: Tensor, rows: Rows, re
     """Where an effect shows that leaves the means alone: in detection, or else in spread."""
     if request.zeros != "none":
         return detected
-    within = rows.centred(values)
+    within, axes = rows.centred(values), torch.linalg.qr(axes).Q
     return within.addmm_(within @ axes, axes.T, alpha=-1).abs_()
+
+
+def align_embedding(values: Tensor, rows: Rows, coverage: Tensor, request: Request) -> Alignment:
+    """Without genes there is no signature to go by. States that lie near each other are taken for counterparts.
+
+    Unless the batches hold distinct states, which pin the shift, nothing moves along the axes that vary inside them.
+    """
+    target, within = Target.of(rows, request.reference), rows.centred(values).double()
+    variances, axes = (part.float() for part in torch.linalg.eigh(within.T @ within))
+    points, encoder = _unmoved(values, axes, rows, target, request)
+    still, noise = encoder.mixtures[0], variances.median()
+    overlap = torch.minimum(*coverage_of(still.own_membership(points, rows), rows, target.peers)).sum(1)
+    if request.composition == "same":
+        still = Mixture.start(points, rows, target.contrast @ rows.means(points), request.generator)
+    free = request.composition == "same" or bool(variances[-1] > settings.DISTINCT_VARIANCE * noise)
+    reach = (
+        None if free else torch.where(variances > settings.LINK_VARIANCE * noise, 0, torch.inf).expand(len(overlap), -1)
+    )
+    encoder.mixtures = [still.aligned(points, rows, target, settings.ROUNDS, settings.ROUNDS // 2, reach)]
+    if free:
+        encoder.mix(points, rows, target, request.generator)
+    return Alignment(axes, target, encoder, True, torch.full_like(overlap, torch.nan), overlap)

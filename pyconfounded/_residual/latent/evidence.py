@@ -23,11 +23,9 @@ class Signature:
 
     @property
     def found(self) -> bool:
-        """Many batches give many chances, so the bar rises with their number, as the largest of that many draws does."""
-        bar = 1 + (settings.CLEAR_SIGNATURE - 1) * (
-            1 + 2 * math.log(len(self.ratios) / 2) / self.squares.shape[1] ** 0.5
-        )
-        return bool(self.ratios.max() > bar + 3 * (2 / self.squares.shape[1]) ** 0.5)
+        """Many batches give many chances, so the bar rises with their number, as the largest of many draws does."""
+        batches, genes = self.squares.shape
+        return bool(self.ratios.max() > settings.CLEAR_SIGNATURE + (3 + math.log(batches)) * (2 / genes) ** 0.5)
 
 
 def signature(values: Tensor, states: Tensor, rows: Rows, target: Target, coverage: Tensor) -> Signature:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..._core.model import Findings
-from ..._numerics.linalg import gram_inverse, principal_axes
+from ..._numerics.linalg import eye, gram_inverse, principal_axes
 from .. import settings
 from ..request import Basis, Request
 from ..rows import Rows
@@ -110,6 +110,12 @@ class LinearStage:
 
 
 def _principal_basis(corrected: Tensor, used: Tensor, request: Request) -> Basis:
+    if request.whole:
+        return Basis(
+            torch.arange(corrected.shape[1], device=used.device),
+            torch.zeros_like(corrected[0]),
+            eye(corrected.shape[1], corrected),
+        )
     genes = used if request.latent_genes is None else request.latent_genes.nonzero()[:, 0]
     centre = corrected[:, genes].nanmean(0).nan_to_num()
     rank = min(request.rank or settings.RANK, len(corrected) - 1, len(genes))

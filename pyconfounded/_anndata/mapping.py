@@ -1,0 +1,53 @@
+"""What mapping an AnnData onto a model needs: the model, and the design in its terms."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from anndata import AnnData
+
+from .._core.design import Design, as_names
+from .._core.files import PathLike, check_apart
+from .._core.spelling import arg
+from .._correction.correction import Correction
+from .._correction.options import Options
+from .._estimator import Confounded, correction_of
+from .inputs import design_of, obs_columns
+
+
+def check_unused(cause: str, options: Options, names: Sequence[str], **others: Any) -> None:
+    """Refuse options that the argument `cause` would silently override."""
+    defaults = vars(Options())
+    given = [
+        name
+        for name in names
+        if (value := getattr(options, name)) is not defaults[name]
+        and not (isinstance(value, str) and value == defaults[name])
+    ]
+    if given := given + [name for name, value in others.items() if value is not None]:
+        raise ValueError(f"With {arg(cause)}, leave out {', '.join(map(arg, given))}.")
+
+
+def correction_from(model: Any, device: Any, outputs: Sequence[PathLike | None]) -> Correction:
+    if isinstance(model, Confounded):
+        return correction_of(model).on(model.device if device is None else device)
+    if not isinstance(model, str | os.PathLike):
+        raise TypeError(
+            f"{arg('model')} takes a saved model's path or a fitted Confounded, not a {type(model).__name__}."
+        )
+    check_apart(outputs, [model])
+    return Correction.load(model, device)
+
+
+def design_for(correction: Correction, adata: AnnData, options: Options) -> Design:
+    """Columns that weren't named are the ones that the model was fitted with."""
+    fitted = correction.model.columns
+    if not fitted["batch"]:
+        return Design(*(obs_columns(adata, []) for _ in fitted))
+    is_default = (
+        options.batch_key == ["batch"]
+        and all(name in adata.obs for name in fitted["batch"])
+        and ("batch" not in adata.obs or len(fitted["batch"]) > 1)
+    )
+    protect, remove = (as_names(getattr(options, role)) or fitted[role] for role in ("protect", "remove"))
+    return design_of(adata, fitted["batch"] if is_default else options.batch_key, protect, remove)
