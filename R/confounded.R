@@ -3,11 +3,13 @@
 #' Corrects every gene, and computes a batch-free embedding. Whatever differs between batches is removed, biology too,
 #' unless it is protected. Test differential expression on the raw values, with the batch in the model.
 #'
-#' @param x A matrix, data frame, `dgCMatrix`, `ExpressionSet`, `SummarizedExperiment`, `SingleCellExperiment` or
-#'   `Seurat` object, with genes in rows. `NA` is a missing value. A data frame's text columns are left as they are.
+#' @param x A matrix, data frame, `dgCMatrix`, `DGEList`, `EList`, `ExpressionSet`, `SummarizedExperiment`,
+#'   `SingleCellExperiment` or `Seurat` object, with genes in rows. `NA` is a missing value. A data frame's text columns
+#'   are left as they are.
 #' @param batch The name of a sample column of `x`, or a value per sample. For several, coarsest first, give their
 #'   names, or a data frame. Values that are named after the samples are matched by name.
 #' @param protect Columns whose effect must stay, given as `batch` is. Numbers are amounts, and anything else groups.
+#'   Or a formula over the sample columns, such as `~ condition + age`, or a model matrix, as ComBat's `mod`.
 #' @param remove Continuous confounders to take out, given as `batch` is.
 #' @param ref.batch A batch that stays as it is. The others move to it.
 #' @param method `"residual"`, or the published network, `"paper"`.
@@ -32,8 +34,13 @@
 #' @param zeros With `"keep"`, no zero is filled and no value becomes zero.
 #' @param skip.genes Genes that come back as they went in: names, positions or a logical for each row.
 #' @param n.comps The embedding's dimensions. The default is 30, or fewer in a small set.
-#' @return The class of `x`. A matrix or data frame holds the corrected values, and the other classes gain them as the
-#'   assay `name`. A `SingleCellExperiment` also gains the reduced dimension `name`, and a `Seurat` object the
+#' @param use.dimred The name of a reduced dimension of `x`: correct that, in all its dimensions, and no genes.
+#' @param model A model from [fitModel()], or a saved one's path, to map `x` onto. Batches that it doesn't know are
+#'   learnt, and the embedding lies in its space. Genes match by name, and may be missing or extra.
+#' @return The class of `x`. A matrix, data frame, `DGEList` or `EList` holds the corrected values, and the other
+#'   classes gain them as the assay `name`. Where there are sample and gene columns, they gain `<name>_support`,
+#'   `<name>_change` and `<name>_skipped`.
+#'   A `SingleCellExperiment` also gains the reduced dimension `name`, and a `Seurat` object the
 #'   reduction `<name>.dims`. Settings and diagnostics go in `metadata()`, or Seurat's `misc`. With
 #'   `output = "embedding"`, a class without reduced dimensions gives the samples x dimensions matrix instead.
 #' @examples
@@ -43,15 +50,25 @@
 confounded <- function(x, batch = "batch", protect = NULL, remove = NULL, ref.batch = NULL, method = "residual",
                        paper = list(), scale = "auto", output = "both", subset.row = NULL, assay.type = NULL,
                        name = "confounded", save.model = NULL, device = NULL, seed = NULL,
-                       composition = "auto", replicates = NULL, zeros = "auto", skip.genes = NULL, n.comps = NULL) {
-  values <- .values(x, assay.type)
-  .checkName(x, name, assay.type)
+                       composition = "auto", replicates = NULL, zeros = "auto", skip.genes = NULL, n.comps = NULL,
+                       use.dimred = NULL, model = NULL) {
+  given <- if (!is.null(use.dimred)) list(given = .embedding(x, use.dimred))
+  values <- if (is.null(given)) .values(x, assay.type) else t(given$given)
+  .checkName(x, name, c(assay.type, use.dimred))
+  if (!is.null(model)) {
+    if (is.character(model)) model <- loadModel(model)
+    file <- .modelFile(model)
+    if (missing(batch) && !"batch" %in% names(.sampleTable(x))) batch <- unlist(model$columns$batch)
+    if (is.null(protect)) protect <- unlist(model$columns$protect)
+    if (is.null(remove)) remove <- unlist(model$columns$remove)
+  }
   design <- .design(x, values, batch = batch, protect = protect, remove = remove, replicates = replicates)
   # Python warns of other columns that are nested in the batches.
   others <- Filter(function(column) is.atomic(column) && is.null(dim(column)), .sampleTable(x))
   others <- Filter(function(column) !is.double(column), others[setdiff(names(others), names(design$columns))])
   result <- .call("correct",
-    data = .dataToPython(values, c(design$columns, others)), batch_key = design$names$batch,
+    data = .dataToPython(values, c(design$columns, others), embeddings = given), batch_key = design$names$batch,
+    use_rep = names(given), model = if (!is.null(model)) file,
     protect = design$names$protect, remove = design$names$remove, reference = .label(ref.batch), method = method,
     paper = paper, scale = scale, output = output, mask_var = .geneMask(subset.row, values),
     save_model = .path(save.model), device = device, random_state = .seed(seed), composition = composition,
@@ -65,7 +82,7 @@ confounded <- function(x, batch = "batch", protect = NULL, remove = NULL, ref.ba
   if (!rlang::is_string(name) || !nzchar(name)) .abort("`name` must be one piece of text.")
   inputs <- if (methods::is(x, "Seurat")) SeuratObject::DefaultAssay(x) else c("logcounts", "exprs", "counts")
   if (name %in% c(assay.type, intersect(inputs, .assayNames(x)))) {
-    .abort("`name` would overwrite the assay '", name, "'. Choose another.")
+    .abort("`name` would overwrite '", name, "'. Choose another.")
   }
 }
 

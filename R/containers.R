@@ -39,13 +39,18 @@
   any(vapply(c("SummarizedExperiment", "ExpressionSet", "Seurat"), function(class) methods::is(x, class), TRUE))
 }
 
+# edgeR's and limma's classes are lists. These are their elements for the values and for the sample columns.
+.listSlots <- function(x) {
+  if (inherits(x, "DGEList")) c("counts", "samples") else if (inherits(x, c("EList", "EListRaw"))) c("E", "targets")
+}
+
 .sampleColumnsOf <- function(x) vapply(x, is.numeric, TRUE)
 
 .values <- function(x, assay.type = NULL) {
   if (is.character(assay.type) && !all(assay.type %in% .assayNames(x))) {
     .abort("There is no assay '", assay.type, "'. There is: ", toString(c(.assayNames(x), "none"[!.isContainer(x)])))
   }
-  values <- if (.isContainer(x)) .assay(x, assay.type) else x
+  values <- if (.isContainer(x)) .assay(x, assay.type) else if (length(.listSlots(x))) x[[.listSlots(x)[1]]] else x
   if (is.data.frame(values)) values <- as.matrix(values[.sampleColumnsOf(values)])
   if (length(dim(values)) != 2 || any(dim(values) == 0)) {
     .abort("`x` must hold numbers, with genes in rows and samples in columns.")
@@ -63,6 +68,8 @@
     as.list(Biobase::pData(x))
   } else if (methods::is(x, "Seurat")) {
     as.list(x[[]])
+  } else if (length(.listSlots(x))) {
+    as.list(x[[.listSlots(x)[2]]])
   }
 }
 
@@ -92,11 +99,26 @@
   x
 }
 
+# `x` with each sample's support and each gene's change, where it has a place for them.
+.annotate <- function(x, name, result) {
+  if (methods::is(x, "Seurat") || methods::is(x, "SummarizedExperiment")) {
+    x[[paste0(name, "_support")]] <- result$samples$confounded_support
+  }
+  if (methods::is(x, "SummarizedExperiment")) {
+    for (column in names(result$genes)) {
+      own <- paste0(name, substring(column, nchar("confounded_")))
+      SummarizedExperiment::rowData(x)[[own]] <- result$genes[[column]]
+    }
+  }
+  x
+}
+
 # `x` with a result from Python, whose input was `like`.
 .store <- function(x, like, name, result) {
   values <- if (!is.null(result$values)) .matrixFromPython(result$values, like)
   embedding <- result$embedding
   rownames(embedding) <- colnames(like)
+  x <- .annotate(x, name, result)
   if (methods::is(x, "Seurat")) {
     return(.storeInSeurat(x, name, values, embedding, result$record))
   }
@@ -110,6 +132,8 @@
     S4Vectors::metadata(x)[[name]] <- result$record
   } else if (methods::is(x, "ExpressionSet")) {
     x <- Biobase::assayDataElementReplace(x, name, values)
+  } else if (length(.listSlots(x))) {
+    x[[.listSlots(x)[1]]] <- values
   } else if (is.data.frame(x)) {
     x[.sampleColumnsOf(x)] <- as.data.frame(values)
   } else {

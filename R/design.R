@@ -29,9 +29,45 @@
   is.character(given) && length(given) != ncol(values) && (length(given) == 1 || any(given %in% names(table)))
 }
 
-# `given` is the names of sample columns of `x`, a vector, or a data frame or list of vectors.
+# A model matrix's columns, without its intercept. A factor's indicators become one grouping again.
+.ofModelMatrix <- function(given, role) {
+  if (is.null(colnames(given))) colnames(given) <- paste0(role, seq_len(ncol(given)))
+  terms <- if (is.null(attr(given, "assign"))) seq_len(ncol(given)) else attr(given, "assign")
+  columns <- list()
+  for (term in unique(terms)) {
+    part <- given[, terms == term, drop = FALSE]
+    if (ncol(part) > 1 && all(part %in% 0:1) && all(rowSums(part) <= 1)) {
+      part <- matrix(c("baseline", colnames(part))[part %*% seq_len(ncol(part)) + 1], dimnames = list(
+        rownames(part), colnames(part)[1]
+      ))
+    }
+    for (name in colnames(part)) if (length(unique(part[, name])) > 1) columns[[name]] <- part[, name]
+  }
+  columns
+}
+
+# A formula of plain columns is their names. Anything further is worked out as a model matrix.
+.ofFormula <- function(given, table, role) {
+  if (length(given) != 2) .abort("The formula in `", role, "` must have no left side, as in ~ condition + age.")
+  labels <- attr(stats::terms(given), "term.labels")
+  if (all(labels %in% names(table))) {
+    return(table[labels])
+  }
+  frame <- tryCatch(
+    stats::model.frame(given, table, na.action = stats::na.pass),
+    error = function(error) .abort("The formula in `", role, "` doesn't fit `x`: ", conditionMessage(error))
+  )
+  if (identical(labels, names(frame)) && !any(vapply(frame, is.matrix, TRUE))) {
+    return(as.list(frame))
+  }
+  lapply(.ofModelMatrix(stats::model.matrix(given, frame), role), unname)
+}
+
+# `given` is the names of sample columns of `x`, a formula, a model matrix, a vector, or a data frame or list.
 .columns <- function(x, values, given, role) {
   table <- .sampleTable(x)
+  if (inherits(given, "formula")) given <- .ofFormula(given, table, role)
+  if (is.matrix(given) && is.numeric(given)) given <- .ofModelMatrix(given, role)
   if (.namesColumns(given, table, values)) {
     absent <- setdiff(given, names(table))
     if (length(absent)) {

@@ -83,13 +83,18 @@ writeReport <- function(x, batch = "batch", label = NULL, path = "report.html",
 #' data <- simulateBatches(60, 100)
 #' xtabs(samples ~ ., checkDesign(data$values, data$samples$batch, data$samples$label))
 #' @export
-checkDesign <- function(x, batch, label) {
-  design <- .design(x, .values(x), batch = batch, label = label)
+checkDesign <- function(x, batch = "batch", label = "label", assay.type = NULL) {
+  # A container knows its samples without any assay.
+  values <- if (.isContainer(x) && is.null(assay.type)) {
+    matrix(0, 0, ncol(x), dimnames = list(NULL, colnames(x)))
+  } else {
+    .values(x, assay.type)
+  }
+  design <- .design(x, values, batch = batch, label = label)
   check <- .call("design",
     columns = .columnsToPython(design$columns), batch_key = design$names$batch,
     label_key = .single(design$names$label, "label")
   )
-  advice <- check$advice
-  rlang::inform(advice, "confounded_message")
-  structure(check$table, cramers_v = check$cramers_v, verdict = check$verdict, advice = advice)
+  rlang::inform(check$advice, "confounded_message")
+  structure(check$table, cramers_v = check$cramers_v, verdict = check$verdict, advice = check$advice)
 }

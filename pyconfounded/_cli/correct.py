@@ -53,14 +53,21 @@ def _write_log(path: Path, entry: dict[str, dict]) -> None:
 
 
 def run(args: Namespace) -> None:
+    if args.model:  # its columns are the defaults, and the reader must not take them for genes
+        fitted = Correction.load(args.model, "cpu").model.columns
+        args.batch, args.protect, args.remove = (getattr(args, role) or names for role, names in fitted.items())
     method, output, names = _method(args), files.output_of(args), args.batch or ["Batch" if args.bare else "batch"]
     paths = [output, args.save_model, args.log_file, args.report]
-    check_apart(paths, [args.input, args.samples, None if args.load_model == args.save_model else args.load_model])
+    check_apart(
+        paths, [args.input, args.samples, args.model, None if args.load_model == args.save_model else args.load_model]
+    )
     source = files.load(args, [*names, *args.protect, *args.remove, args.label, args.replicates])
     batch, protect, remove = (files.columns(source, asked) for asked in (names, args.protect, args.remove))
     adata, table, label = source.adata, files.table_for(source, output), files.column(source, args.label)
-    if args.embedding_only and (table or args.report):
-        raise ValueError("With --embedding-only, the output must be .h5ad or .zarr, and there is no --report.")
+    if (args.embedding_only or args.use_rep) and (table or args.report):
+        raise ValueError(
+            "With --embedding-only or --use-rep, the output must be .h5ad or .zarr, and there is no --report."
+        )
     if label:
         groups_of(adata, label)
 
@@ -91,6 +98,8 @@ def run(args: Namespace) -> None:
                 zeros=args.zeros,
                 skip_genes=args.skip_genes[0] if len(args.skip_genes) == 1 else args.skip_genes or None,
                 n_comps=args.n_comps,
+                use_rep=args.use_rep,
+                model=args.model,
             )
         if table:
             files.write_table(table, result, adata.layers[args.key_added])

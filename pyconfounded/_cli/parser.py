@@ -13,7 +13,9 @@ EXAMPLES = {
         "correct counts.tsv --samples sheet.csv -b run",
         "correct tidy.csv -b centre,plate --protect disease --report report.html",
         "correct atlas.h5ad -o fixed.zarr --save-model atlas.model",
+        "correct query.h5ad --model atlas.model",
     ],
+    "label": ["label query_confounded.h5ad fixed.zarr --label cell_type -o labels.csv"],
     "apply": ["apply atlas.model more.h5ad -o fixed.zarr --workers 4"],
     "report": ["report counts.tsv --samples sheet.csv -b run --label tissue -o report.html"],
     "study": ["study expression.tsv --samples labels.csv --label TP53 --stratify cancer_type -o tp53"],
@@ -88,6 +90,8 @@ def _correct(parser: argparse.ArgumentParser) -> None:
     _list(parser, "--skip-genes", metavar="GENES", help="genes that stay as they are, or a var column that marks them")
     add("--n-comps", type=_positive, metavar="N", help="the embedding's dimensions (default: 30)")
     add("--mask-var", metavar="COLUMN", help="a var column that marks the genes that define the embedding")
+    add("--use-rep", metavar="KEY", help="correct this embedding of h5ad or Zarr, and no genes")
+    add("--model", type=Path, metavar="FILE", help="map the input onto this saved model, and learn its new batches")
     add("--key-added", default="confounded", metavar="NAME", help="the result's name in h5ad or Zarr")
     add("--embedding-only", action="store_true", help="skip the genes, in h5ad or Zarr")
     add("--device", help="cpu or cuda (default: a GPU if there is one)")
@@ -114,6 +118,15 @@ def _apply(parser: argparse.ArgumentParser) -> None:
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--scheduler", metavar="ADDRESS", help="run on this dask cluster, which must see the input")
     where.add_argument("--workers", type=_positive, metavar="N", help="run on that many local dask workers")
+
+
+def _label(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("query", type=Path, help="h5ad or Zarr, from `confounded correct --model`")
+    add("reference", type=Path, help="h5ad or Zarr, from the run that saved that model")
+    add("--label", required=True, metavar="COLUMN", help="the reference's labels")
+    add("--use-rep", default="X_confounded", metavar="KEY", help="the embedding in both (default: X_confounded)")
+    add("-o", "--output", type=Path, default=Path("labels.csv"), metavar="CSV", help="default: labels.csv")
 
 
 def _report(parser: argparse.ArgumentParser) -> None:
@@ -153,6 +166,7 @@ COMMANDS = {
     "demo": (_demo, "correct an embedded real example, and draw it before and after"),
     "correct": (_correct, "remove batch effects from a file"),
     "apply": (_apply, "correct a file with a saved model"),
+    "label": (_label, "carry a reference's labels to samples that were mapped onto it"),
     "report": (_report, "compare methods on a file, in an HTML page"),
     "study": (_study, "compare LASSO optimizers at predicting binary labels"),
 }

@@ -27,7 +27,7 @@ SPREAD_FLOOR = 0.1  # of a gene's pooled spread, added to a batch's, so that tie
 
 # Which batches are linked, and whether they differ
 CLOUD_VARIANCE = 6.0  # times the noise: what the leading axis of a single cell type shows, by its size and cycle
-DISTINCT_VARIANCE = 18.0  # times the noise: two states that lie eight SDs apart, and so are never mistaken
+DISTINCT_VARIANCE = 16.0  # times the noise: two states that lie eight SDs apart, and so are never mistaken
 LINK_GAP = 12.0  # times the shared variance past that: a squared gap under twice the distance of two shared states
 LINK_KURTOSIS = 5.5  # of a gap over the genes: 3 if it is normal, and far more where a few markers carry it
 LINK_VARIANCE = 1.5  # times the noise: the least that shows any shared variation

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .._core.model import Findings
 from .._numerics import draws
+from .._numerics.linalg import gram_inverse
 from .._numerics.pieces import cached
 from . import settings
 from .hurdle.block import GeneBlock
@@ -46,6 +47,7 @@ class Stage:
     cover: Tensor | None = None  # batches x clusters: from 0 to 1, how well other batches cover the cluster
     still: list[int] = field(default_factory=list)  # batches that are linked to no other
     whole: bool = False  # the values are an embedding, and the axes only turn it
+    into: Tensor | None = None  # an affine map of the latent states into the space of a reference, bias last
 
     @property
     def corrects(self) -> bool:
@@ -53,7 +55,7 @@ class Stage:
 
     @property
     def basis(self) -> Basis:
-        return Basis(self.latent_genes, self.centre, self.axes)
+        return Basis(self.latent_genes, self.centre, self.axes if self.into is None else self.axes @ self.into[:-1])
 
     def _points(self, values: Tensor, rows: Rows) -> Tensor:
         if len(self.latent_genes) < values.shape[1]:
@@ -79,14 +81,15 @@ class Stage:
         )
         if self.whole:
             return (moved := values + (latent - points) @ self.axes.T), moved, support
+        embedding = latent if self.into is None else torch.addmm(self.into[-1], latent, self.into[:-1])
         if not (genes and self.blocks) or batch == self.reference or batch in self.still:
-            return values, latent, support
+            return values, embedding, support
         inputs, missing = self._inputs(values, points, latent, member, rows), values.sum().isnan()
         parts = (values.nan_to_num() if missing else values).tensor_split(len(self.blocks), 1)
         blocks = zip(self.blocks, parts, strict=True)
         pieces = [block(part.contiguous(), inputs, rows.keys, batch) for block, part in blocks]
         result = torch.cat(pieces, 1) if len(pieces) > 1 else pieces[0]
-        return (torch.where(values.isnan(), values, result) if missing else result), latent, support
+        return (torch.where(values.isnan(), values, result) if missing else result), embedding, support
 
     @classmethod
     def fit(
@@ -101,11 +104,9 @@ class Stage:
             fill = torch.where(counts > 0, rows.sums(filled.nan_to_num()) / counts, filled.nanmean(0).nan_to_num())
             coverage = (counts.sum(0) / len(filled)).clamp_min(1 / len(filled))
             filled = torch.where(filled.isnan(), fill[rows.batch], filled)
-        centre = filled.mean(0) if request.basis is None else request.basis.centre
+        centre = filled.mean(0)
         found = (align_embedding if request.whole else align)(filled - centre, rows, coverage, request)
         target, points = found.target, filled @ found.axes - centre @ found.axes
-        if request.anchor_points is not None:
-            points[: len(request.anchor_points)] = request.anchor_points
         latent, member = found.encoder(points, rows)
         spread = latent.std(0) + 1e-6 * latent.std() + 1e-30
         scale = (spread * spread.mean() * len(spread)).sqrt()
@@ -113,6 +114,9 @@ class Stage:
         self = cls(genes, fill, centre, found.axes, found.encoder, scale, rows.means(points - latent), target.reference)
         self.cover = (others / (settings.COVERED * own).clamp_min(1e-9)).clamp_max(1)
         self.whole = request.whole
+        if (known := request.anchor_points) is not None:
+            own = torch.nn.functional.pad(latent[: len(known)], (0, 1), value=1)
+            self.into = gram_inverse(own) @ own.T @ known
         done(0.3)
         if (request.genes and not request.whole) and (found.found or rows.removed.shape[1]):
             self.still = [] if rows.removed.shape[1] else (~target.moves).nonzero()[:, 0].tolist()

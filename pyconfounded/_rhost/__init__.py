@@ -14,7 +14,14 @@ from .convert import plain
 __all__ = ["call", "use_host"]
 _FUNCTIONS: list[Callable[..., Any]] = [
     *(correction.correct, correction.fit, correction.load, correction.predict, correction.adapt, correction.simulate),
-    *(evaluation.evaluate, evaluation.compare, evaluation.report, evaluation.design, evaluation.points),
+    *(
+        evaluation.evaluate,
+        evaluation.compare,
+        evaluation.report,
+        evaluation.design,
+        evaluation.points,
+        evaluation.transfer,
+    ),
     *(study.study, study.summary, study.lasso_model),
 ]
 _CALLS = {function.__name__: function for function in _FUNCTIONS}

@@ -34,7 +34,13 @@ def simulate(**options: Any) -> dict[str, Any]:
 
 def _result(adata: AnnData) -> dict[str, Any]:
     genes = for_r(adata.layers["confounded"]) if "confounded" in adata.layers else None
-    return {"values": genes, "embedding": adata.obsm["X_confounded"].astype(float), "record": adata.uns["confounded"]}
+    columns = {"samples": adata.obs[["confounded_support"]], "genes": adata.var if genes is not None else None}
+    return {
+        "values": genes,
+        "embedding": adata.obsm["X_confounded"].astype(float),
+        "record": adata.uns["confounded"],
+        **columns,
+    }
 
 
 def correct(data: dict[str, Any], method: str, paper: Any, **options: Any) -> dict[str, Any]:
@@ -60,7 +66,7 @@ def _task(data: dict[str, Any], batch_key: Any, protect: Any, remove: Any, repli
 def fit(data: dict[str, Any], path: str, device: str | None, method: str, paper: Any, **given: Any) -> dict[str, Any]:
     options = Options(method=_method(method, paper), **given)
     task = _task(data, options.batch_key, options.protect, options.remove, options.replicates)
-    return _saved(Correction.fit(task.data, options, device), path)
+    return _saved(Correction.fit(task.data, options, device, alone=True), path)
 
 
 def load(path: str, copy_to: str) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .. import tl
+from .._anndata.entries import record
 from .convert import annotated, frame
 
 
@@ -59,3 +60,11 @@ def points(data: dict[str, Any], kind: str, random_state: int, **keys: Any) -> p
     return pd.concat(
         [pd.DataFrame({"name": name, "x": xy[:, 0], "y": xy[:, 1], **groups}) for name, xy in points.items()]
     )
+
+
+def transfer(query: dict[str, Any], reference: dict[str, Any], label_key: str, scale: str | None) -> pd.DataFrame:
+    mapped = annotated(query)
+    if scale is not None:
+        mapped.uns["confounded"] = record({"scale": scale, "model": "from R"})
+    tl.transfer_labels(mapped, annotated(reference), label_key)
+    return mapped.obs.iloc[:, -2:]

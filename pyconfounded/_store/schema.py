@@ -56,7 +56,7 @@ KINDS: dict[str, tuple[type, dict[str, str]]] = {
     "latent_correction": (
         stage.Stage,
         _entries(
-            "fill centre axes encoder mean_move reference cover still whole",
+            "fill centre axes encoder mean_move reference cover still whole into",
             genes="latent_genes",
             latent_sd="scale",
             gene_blocks="blocks",

@@ -5,6 +5,7 @@ from ._evaluate import check_design, evaluate
 from ._lasso import lasso_results, lasso_study, lasso_summary
 from ._lasso_model import lasso_model
 from ._report import report
+from ._transfer import transfer_labels
 
 __all__ = [
     "check_design",
@@ -15,4 +16,5 @@ __all__ = [
     "lasso_study",
     "lasso_summary",
     "report",
+    "transfer_labels",
 ]

@@ -1,15 +1,66 @@
 """Carry labels from a reference to samples that were mapped onto it."""
 
 import numpy as np
+import pandas as pd
+import torch
 from anndata import AnnData
+from sklearn.neighbors import KNeighborsClassifier
 
-from .._anndata.inputs import check_annotated, embedding_of, obs_columns
+from .._anndata.entries import entry_of
+from .._anndata.inputs import check_annotated, embedding_of, matrix_of, obs_columns
+from .._core.design import labels
+from .._core.matrix import Matrix, dense_rows, row_blocks
+from .._core.messages import listed, log
+from .._core.scale import Scale
+from .._core.spelling import phrase
+from .._metrics import novelty
 
-NEIGHBOURS = 15
+SAMPLES = 4000  # of the query, on which novelty is measured; the others take it from their neighbours
+REFERENCE_SAMPLES = 20_000
+GENES = 2000
 
 
-def _familiarity(points: np.ndarray, known: np.ndarray, found: np.ndarray) -> np.ndarray:
-    raise NotImplementedError
+def _some(count: int, most: int) -> np.ndarray:
+    return np.sort(np.random.default_rng(0).permutation(count)[:most])
+
+
+def _familiarity(query: AnnData, reference: AnnData, key: str, points: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """By the genes, where both have corrected ones, and else by the support alone."""
+    support = np.nan_to_num(np.asarray(query.obs.get(f"{key}_support", np.ones(len(points))), float), nan=1)
+    entry, names = entry_of(query, key), reference.var_names
+    ours, theirs = (
+        np.flatnonzero(query.var_names.isin(names[~names.duplicated()]) & ~query.var_names.duplicated()),
+        ~names.duplicated(),
+    )
+    if not (
+        entry and key in query.layers and key in reference.layers and len(ours) and len(points) > novelty.NEIGHBOURS
+    ):
+        return support
+    theirs = np.flatnonzero(theirs)[names[theirs].get_indexer(query.var_names[ours])]
+    rows, others = _some(len(points), SAMPLES), _some(len(known), REFERENCE_SAMPLES)
+    raw, fixed, target = (
+        matrix_of(*given, lazy=True)
+        for given in ((query, entry["params"].get("layer")), (query, key), (reference, key))
+    )
+    scale = Scale.fit(entry["params"]["scale"], torch.as_tensor(dense_rows(target, others[:: len(others) // 200 + 1])))
+
+    def logs(matrix: Matrix, chosen: np.ndarray | slice, genes: np.ndarray) -> np.ndarray:
+        part = matrix[chosen]
+        return np.vstack(
+            [
+                scale.to_log(torch.as_tensor(dense_rows(part, block))).nan_to_num().numpy()[:, genes]
+                for block in row_blocks(part)
+            ]
+        )
+
+    varied = np.argsort(-logs(fixed, rows[:: len(rows) // 500 + 1], ours).var(0))[:GENES]
+    ours, theirs = ours[varied], theirs[varied]
+    space = novelty.own_space(logs(raw, rows, ours))
+    own = np.vstack([space.transform(logs(raw, block, ours)) for block in row_blocks(raw)])
+    counterparts = novelty.mean_of(logs(target, others, theirs), novelty.neighbours(points[rows], known[others]))
+    familiar = novelty.familiarity(logs(fixed, rows, ours) - counterparts, novelty.neighbours(own[rows]))
+    alike = novelty.neighbours(own, own[rows])
+    return familiar[alike[:, 0]] * novelty.mean_of(support[rows], alike)
 
 
 def transfer_labels(query: AnnData, reference: AnnData, label_key: str, *, use_rep: str = "X_confounded") -> None:
@@ -28,13 +79,43 @@ def transfer_labels(query: AnnData, reference: AnnData, label_key: str, *, use_r
 
     Returns
     -------
-    `None`. It sets `query.obs[label_key + "_predicted"]` and `query.obs[label_key + "_confidence"]`. The confidence runs
-    from 0 to 1. It is low where the vote is split, and where the sample is unlike those that voted.
+    `None`. It sets `query.obs[label_key + "_predicted"]` and `query.obs[label_key + "_confidence"]`. The confidence
+    runs from 0 to 1, and is no probability. It is low where the vote is split, and where the sample and its own
+    neighbours are unlike those that voted, as a type that the reference lacks is.
     """
     check_annotated(query)
     check_annotated(reference)
-    labels, points, known = (
-        obs_columns(reference, label_key).iloc[:, 0],
+    given, points, known = (
+        labels(obs_columns(reference, label_key).iloc[:, 0]),
         embedding_of(query, use_rep),
         embedding_of(reference, use_rep),
     )
+    key, voters = use_rep.removeprefix("X_"), given.codes >= 0
+    entry = entry_of(query, key)
+    if points.shape[1] != known.shape[1] or (
+        entry and "model" not in entry["params"] and not _fitted_together(query, reference, key)
+    ):
+        call = phrase(
+            "pp.confounded(query, model=...)", cli="confounded correct --model", r="confounded(query, model = ...)"
+        )
+        raise ValueError(f"The query's embedding doesn't lie in the reference's space. Map it first, with {call}.")
+    if not voters.any():
+        raise ValueError(f"No sample of the reference has a {label_key!r}. Name the column that holds its labels.")
+    vote = KNeighborsClassifier(min(novelty.NEIGHBOURS, int(voters.sum())), weights="distance").fit(
+        known[voters], given.codes[voters]
+    )
+    shares = vote.predict_proba(points)
+    confidence = np.minimum(shares.max(1), _familiarity(query, reference, key, points, known) ** 2)
+    columns = {
+        f"{label_key}_predicted": pd.Categorical.from_codes(vote.classes_[shares.argmax(1)], given.categories),
+        f"{label_key}_confidence": confidence,
+    }
+    if replaced := [name for name in columns if name in query.obs]:
+        log.info(f"This replaces the earlier {listed(replaced)}.")
+    query.obs = query.obs.assign(**columns)
+
+
+def _fitted_together(query: AnnData, reference: AnnData, key: str) -> bool:
+    """Whether both are parts of one corrected AnnData."""
+    first, second = (entry_of(adata, key) for adata in (query, reference))
+    return bool(first and second and first["diagnostics"]["moved"] == second["diagnostics"]["moved"])

@@ -13,7 +13,6 @@ import torch
 from helpers import corrected, dense, error, forest_auc, log_normalised
 
 import pyconfounded as pc
-from pyconfounded._numerics import glm
 
 
 def test_import_does_not_load_torch():
@@ -137,14 +136,6 @@ def test_mask_var_defines_the_state_and_every_gene_is_corrected(bulk):
     np.testing.assert_allclose(masked.obsm["X_confounded"], alone.obsm["X_confounded"], atol=1e-3)
     truth = bulk.layers["truth"][:, 60:]
     assert error(masked.layers["confounded"][:, 60:], truth) < error(bulk.X[:, 60:], truth) / 4
-
-
-def test_bfloat16_products_change_little(cells, monkeypatch):
-    results = []
-    for dtype in (torch.float32, torch.bfloat16):
-        monkeypatch.setattr(glm, "product_dtype", lambda _, dtype=dtype: dtype)
-        results.append(corrected(cells))
-    assert 0 < np.mean((results[0] - results[1]) ** 2) < 0.03 * np.mean((results[0] - dense(cells.X)) ** 2)
 
 
 def test_real_chemistries_are_hidden(real):

@@ -7,12 +7,11 @@ from scipy import stats
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from pyconfounded._numerics import draws, glm, normal
-from pyconfounded._residual.scores import normal_scores
+from pyconfounded._residual.hurdle.scores import normal_scores
 
 
 @pytest.mark.parametrize("logistic", [False, True])
-def test_masked_regression_matches_scikit_learn(logistic, monkeypatch):
-    monkeypatch.setattr(glm, "product_dtype", lambda _: torch.float32)
+def test_masked_regression_matches_scikit_learn(logistic):
     rng = np.random.default_rng(0)
     features, mask = rng.normal(size=(300, 4)), rng.random((300, 3)) < 0.7
     values = features @ rng.normal(size=(4, 3)) + 1 + rng.logistic(size=(300, 3))

@@ -28,8 +28,6 @@ class Alignment:
 
 def _axes(values: Tensor, rows: Rows, target: Target, request: Request) -> Tensor:
     """The leading axes of all variation but that between a batch and its target."""
-    if request.basis is not None:
-        return request.basis.axes
     sizes, means = rows.sizes(), rows.means(values)
     goal = target.mix @ means
     rank = request.rank or max(1, min(settings.RANK, (len(values) - len(sizes)) // 4, values.shape[1] // 3))
@@ -46,8 +44,6 @@ def coverage_of(member: Tensor, rows: Rows, peers: Tensor) -> tuple[Tensor, Tens
 def _unmoved(values: Tensor, axes: Tensor, rows: Rows, target: Target, request: Request) -> tuple[Tensor, Encoder]:
     """The points less the effects of the protected and removed columns, and an encoder that moves no batch."""
     points = values @ axes
-    if request.anchor_points is not None:
-        points[: len(request.anchor_points)] = request.anchor_points
     protected, removed = slopes(points, rows, target)
     points = points - rows.protected @ protected - rows.removed @ removed
     still = Mixture.start(points, rows, points.new_zeros(len(target.mix), axes.shape[1]), request.generator)
@@ -75,9 +71,7 @@ def align(values: Tensor, rows: Rows, coverage: Tensor, request: Request) -> Ali
     same, sizes, target = request.composition == "same", rows.sizes(), Target.of(rows, request.reference)
     axes, detected, shared = _axes(values, rows, target, request), (values > values.amin(0)).float(), sizes * 0
     if not same:
-        code, shared = components(
-            values, detected.mean(1, keepdim=True), rows, torch.linalg.qr(axes).Q, request.generator
-        )
+        code, shared = components(values, detected.mean(1, keepdim=True), rows, axes, request.generator)
         if code.any():
             target = Target.of(rows, request.reference, code)
             axes = _axes(values, rows, target, request)
@@ -115,7 +109,7 @@ def _beyond_means(values: Tensor, detected: Tensor, axes: Tensor, rows: Rows, re
     """Where an effect shows that leaves the means alone: in detection, or else in spread."""
     if request.zeros != "none":
         return detected
-    within, axes = rows.centred(values), torch.linalg.qr(axes).Q
+    within = rows.centred(values)
     return within.addmm_(within @ axes, axes.T, alpha=-1).abs_()
 
 

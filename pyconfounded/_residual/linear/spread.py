@@ -51,8 +51,11 @@ def spread_and_skew(
     target: Target,
     trend: Tensor,
     generator: torch.Generator,
-) -> Tensor:
-    """Batches are permuted within `strata`, so a protected group's own spread is no batch effect."""
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Batches x genes of log SD and of skew, and each batch's posterior variance of the first.
+
+    Batches are permuted within `strata`, so a protected group's own spread is no batch effect.
+    """
     genes = slice(None, None, residuals.numel() // NULL_VALUES + 1)
     part, seen, in_order = (
         residuals[:, genes].contiguous(),
@@ -70,4 +73,5 @@ def spread_and_skew(
     grid = prior_grid(residuals)
     fits = -dof[..., None] * (grid.log1p() + ratio[..., None] / (1 + grid)) / 2
     share = fits.softmax(3) @ (grid / (1 + grid)) * (squares.std(0) > 1e-4 * squares.mean(0))
-    return (_parts(_moments(residuals, observed, batch, target), trend) * share[..., None]).sum(0)
+    log_sd, skew = (_parts(_moments(residuals, observed, batch, target), trend) * share[..., None]).sum(0)
+    return log_sd, skew, (share * squares.mean(0)).sum(0)[0, :, None] / part.shape[1]

@@ -80,7 +80,7 @@ class LinearStage:
         strata = torch.cat([rows.groups, design[:, :1]], 1).unique(dim=0, return_inverse=True)[1]
         once = first_of_each(subject * len(samples.sizes) + rows.batch)
         once, shuffled_within = once[shifts.trusted[once]], subject if alone else strata
-        log_sd, skew = spread_and_skew(
+        log_sd, skew, doubt = spread_and_skew(
             residuals[once],
             observed[once],
             rows.batch[once],
@@ -92,6 +92,7 @@ class LinearStage:
         # The target's precision is the mean of the batches', so a clean batch is not made as noisy as the others.
         mix = shifts.target.mix.clamp_min(0)
         log_gain = -log_sd - (mix @ (-2 * log_sd).exp() / mix.sum(1, keepdim=True)).log() / 2
+        log_gain -= 1.5 * doubt  # the gain with the least expected squared error, if its log is normal
         size = group_means(residuals.abs(), rows.batch) / group_means(observed, rows.batch).clamp_min(1e-9)
 
         def wide(table: Tensor) -> Tensor:

@@ -1,0 +1,49 @@
+# What Python needs of a corrected container: its values, and what the correction `name` added.
+.mapped <- function(x, name, assay.type, columns = list()) {
+  seurat <- methods::is(x, "Seurat")
+  if (!seurat && !methods::is(x, "SingleCellExperiment")) {
+    .abort("Labels are transferred between SingleCellExperiment or Seurat objects, which can hold the embedding.")
+  }
+  columns$confounded_support <- .sampleTable(x)[[paste0(name, "_support")]]
+  .dataToPython(
+    .values(x, assay.type), columns,
+    corrected = if (name %in% .assayNames(x)) list(confounded = .values(x, name)),
+    embeddings = list(X_confounded = .embedding(x, if (seurat) paste0(name, ".dims") else name))
+  )
+}
+
+.record <- function(x, name) if (methods::is(x, "Seurat")) x@misc[[name]] else S4Vectors::metadata(x)[[name]]
+
+#' Carry labels from a reference to mapped samples
+#'
+#' Each sample of `query` is labelled by a vote of its 15 nearest neighbours in `reference`.
+#'
+#' @inheritParams confounded
+#' @param query A `SingleCellExperiment` or `Seurat` object that `confounded(query, model = ...)` mapped.
+#' @param reference The corrected object that the model was fitted on.
+#' @param label The name of the reference's sample column that holds the labels.
+#' @param name The name that both corrections are stored under.
+#' @return `query`, with the columns `<label>_predicted` and `<label>_confidence`. The confidence runs from 0 to 1. It
+#'   is low where the vote is split, and for a type that the reference lacks.
+#' @examples
+#' data <- simulateBatches(90, 100, batches = 3)
+#' cells <- SingleCellExperiment::SingleCellExperiment(list(logcounts = data$values), colData = data$samples)
+#' reference <- confounded(cells[, cells$batch != "batch2"], save.model = path <- tempfile())
+#' query <- transferLabels(confounded(cells[, cells$batch == "batch2"], model = path), reference, "label")
+#' table(query$label, query$label_predicted)
+#' @export
+transferLabels <- function(query, reference, label = "label", name = "confounded", assay.type = NULL) {
+  mapped <- .mapped(query, name, assay.type)
+  record <- .record(query, name)
+  together <- identical(record$diagnostics, .record(reference, name)$diagnostics)
+  if (!is.null(record) && is.null(record$params$model) && !together) {
+    .abort("The query doesn't lie in the reference's space. Map it first, with confounded(query, model = ...).")
+  }
+  columns <- .columns(reference, .values(reference, assay.type), label, "label")
+  result <- .call("transfer",
+    query = mapped, reference = .mapped(reference, name, assay.type, columns),
+    label_key = .single(names(columns), "label"), scale = record$params$scale
+  )
+  for (column in names(result)) query[[column]] <- result[[column]]
+  query
+}
