@@ -52,7 +52,8 @@ def slots_of(adata: AnnData, key: str) -> list[tuple[str, str]]:
 
 def announce_losses(adata: AnnData, key: str, written: list[tuple[str, str]]) -> None:
     """Say what a result that fills the slots `written` replaces, and what it leaves out of date."""
-    taken, ours = slots_of(adata, key), entry_of(adata, key) is not None
+    ours = entry_of(adata, key) is not None
+    taken = [slot for slot in slots_of(adata, key) if slot[0] not in ("obs", "var")]  # these columns go with the rest
     replaced, stale = ([f"{s[0]}[{s[1]}]" for s in taken if (s in written) == kind] for kind in (True, False))
     if replaced:
         tell, whose = (log.info, "an earlier result") if ours else (warn, "what was")

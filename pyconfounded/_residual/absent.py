@@ -1,14 +1,11 @@
 """Genes that a whole batch lacks. There is nothing to correct from, so they stay as they are."""
 
+import math
+
 import torch
 from torch import Tensor
 
 from . import settings
-
-
-def detection_limit(values: Tensor) -> Tensor:
-    """The least positive value of a typical sample."""
-    return torch.where(values > 0, values, torch.inf)[:: len(values) // 200 + 1].amin(1).median()
 
 
 def absent_genes(values: Tensor, batch: Tensor) -> Tensor:
@@ -20,5 +17,9 @@ def absent_genes(values: Tensor, batch: Tensor) -> Tensor:
     )
     others = (counts.sum(0) - counts).clamp_min(1)
     often = seen.sum(0) / others * counts >= settings.ABSENT_DETECTIONS
-    high = totals.sum(0) / others >= settings.NEAR_LIMIT * detection_limit(values)  # which a small batch can show too
+    # A small batch shows it too, where all others have the gene well above one count, or above the least value.
+    mean, least = totals.sum(0) / others, torch.where(values > 0, values, torch.inf)
+    high = (seen.sum(0) >= others) & (
+        mean >= settings.NEAR_LIMIT * least.amin().minimum(values.new_tensor(math.log(2)))
+    )
     return (seen == 0) & (counts > 0) & (often | high)

@@ -133,12 +133,16 @@ class ResidualModel:
             absent |= lacking.any(0)
             self.skipped |= batch.bincount().float() @ lacking.float() >= settings.ABSENT_SHARE * len(batch)
 
+        some = slice(None, None, len(logs) // 4000 + 1)
+        first, generator = self._tensor(keys[0].codes.astype(int)), torch.Generator().manual_seed(self.seed)
         taken = composition.choose(
             options.composition,
             logs,
             matrix.shape[0],
             batches,
             has_zeros=has_zeros,
+            has_types=options.composition == "auto"
+            and composition.types_differ(logs[some], first[some], rows.protected[some], generator),
             bridges=design.bridges(),
             protects=bool(self.protected),
             embedding=options.whole,
@@ -165,9 +169,9 @@ class ResidualModel:
         self.composition = taken.name
         if options.genes:
             size = min(ANCHOR_ROWS, max(ANCHOR_VALUES // logs.shape[1], 200))
-            some = self._tensor(np.random.default_rng(self.seed).permutation(len(logs))[:size])
-            corrected, points, _ = chain(logs[some], self._route(design)[1][some], rows[some])
-            self.anchors = Anchors(corrected, rows.groups[some], rows.kept[some], rows.depth[some], points)
+            picked = self._tensor(np.random.default_rng(self.seed).permutation(len(logs))[:size])
+            corrected, points, _ = chain(logs[picked], self._route(design)[1][picked], rows[picked])
+            self.anchors = Anchors(corrected, rows.groups[picked], rows.kept[picked], rows.depth[picked], points)
         corrects = chain.corrects if options.genes else any(found.found for found in findings) or bool(self.removed)
         return self, Fit(chosen, findings, corrects, taken.name, taken.reason, absent.nonzero()[:, 0].tolist())
 

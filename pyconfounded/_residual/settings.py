@@ -5,6 +5,8 @@ CELL_DROPOUT = 0.25  # a gene seen in one sample is zero in another this often i
 FEWEST_CELLS = 100  # fewer samples can't show which states the batches share
 LARGE_BATCH = 500  # no designed experiment has runs this large
 LARGE_SPARSE_BATCH = 150  # nor has a sequencing run, so deeply sequenced cells are found too
+FEWEST_FOR_TYPES = 12  # in a smaller batch, three clusters fit any points
+TYPES_LEAVE = 0.025  # of the variance, to three clusters on a line; normal or even points leave about 0.1
 FEWEST_BRIDGES = 3  # fewer materials, such as one pool, can't show how a batch's effect varies between samples
 
 # Genes
@@ -29,11 +31,13 @@ SPREAD_FLOOR = 0.1  # of a gene's pooled spread, added to a batch's, so that tie
 CLOUD_VARIANCE = 6.0  # times the noise: what the leading axis of a single cell type shows, by its size and cycle
 DISTINCT_VARIANCE = 16.0  # times the noise: two states that lie eight SDs apart, and so are never mistaken
 LINK_GAP = 12.0  # times the shared variance past that: a squared gap under twice the distance of two shared states
-LINK_KURTOSIS = 5.5  # of a gap over the genes: 3 if it is normal, and far more where a few markers carry it
+LINK_KURTOSIS = 7.0  # of a gap over the genes: 3 if it is normal, and far more where a few markers carry it
 LINK_VARIANCE = 1.5  # times the noise: the least that shows any shared variation
 LINK_DISTANCE = 30.0  # a squared Mahalanobis distance past which two clouds no longer touch
 LINK_TRIES = 5  # each batch is tried against this many nearest ones, which bounds the work
-CLEAR_SIGNATURE = 2.0  # times its sampling noise; composition leaks past estimated axes, but stays under this
+FAINT_SIGNATURE = 1.2  # times its sampling noise: the least that is corrected, as batches without an effect reach it
+CLEAR_SIGNATURE = 2.0  # composition leaks past estimated axes, but stays under this, so states may then move freely
+LEAST_OVERLAP = 0.05  # a batch with fewer counterparts than this after its alignment had none to align to
 COVERED = 0.25  # a state is fully covered where other batches hold it at this share of the batch's own rate
 
 # The latent alignment

@@ -64,7 +64,7 @@ def _familiarity(query: AnnData, reference: AnnData, key: str, points: np.ndarra
 
 
 def transfer_labels(query: AnnData, reference: AnnData, label_key: str, *, use_rep: str = "X_confounded") -> None:
-    """Label each sample of `query` by a vote of its 15 nearest neighbours in `reference`.
+    """Label each sample of `query` by a vote of its 15 nearest neighbours in `reference`, or fewer in a small one.
 
     Parameters
     ----------
@@ -101,7 +101,7 @@ def transfer_labels(query: AnnData, reference: AnnData, label_key: str, *, use_r
         raise ValueError(f"The query's embedding doesn't lie in the reference's space. Map it first, with {call}.")
     if not voters.any():
         raise ValueError(f"No sample of the reference has a {label_key!r}. Name the column that holds its labels.")
-    vote = KNeighborsClassifier(min(novelty.NEIGHBOURS, int(voters.sum())), weights="distance").fit(
+    vote = KNeighborsClassifier(min(novelty.NEIGHBOURS, int(voters.sum()) // 10 + 1), weights="distance").fit(
         known[voters], given.codes[voters]
     )
     shares = vote.predict_proba(points)
@@ -118,4 +118,4 @@ def transfer_labels(query: AnnData, reference: AnnData, label_key: str, *, use_r
 def _fitted_together(query: AnnData, reference: AnnData, key: str) -> bool:
     """Whether both are parts of one corrected AnnData."""
     first, second = (entry_of(adata, key) for adata in (query, reference))
-    return bool(first and second and first["diagnostics"]["moved"] == second["diagnostics"]["moved"])
+    return bool(first and second and first["diagnostics"]["batches"].equals(second["diagnostics"]["batches"]))

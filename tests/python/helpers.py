@@ -1,5 +1,7 @@
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
+from anndata import AnnData
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.model_selection import cross_val_score
 
@@ -37,3 +39,20 @@ def slope(after, before):
 def forest_auc(values, is_batch):
     forest = RandomForestClassifier(60, min_samples_leaf=2, random_state=0)
     return cross_val_score(forest, dense(values), np.asarray(is_batch), cv=3, scoring="roc_auc").mean()
+
+
+def annotated(values, batch, **columns):
+    obs = pd.DataFrame({"batch": np.asarray(batch).astype(str), **columns}).rename(index="s{}".format)
+    return AnnData(values, obs, pd.DataFrame(index=[f"g{at}" for at in range(values.shape[1])]))
+
+
+def loss(values, truth):
+    """Squared error as a share of the truth's variance. Moving a gene by a constant costs nothing."""
+    return np.nanvar(dense(values) - dense(truth), 0).sum() / dense(truth).var(0).sum()
+
+
+def correlated(samples, seed, genes=400):
+    """Log values whose genes differ in level and spread, and share three factors. Also gives a generator."""
+    rng = np.random.default_rng(seed)
+    noise = rng.normal(size=(samples, genes)) + rng.normal(size=(samples, 3)) @ rng.normal(0, 0.5, (3, genes))
+    return rng.normal(8, 1.5, genes) + noise * rng.lognormal(-1, 0.3, genes), rng

@@ -45,6 +45,14 @@ def refused(monkeypatch):
         ({"output": "genes"}, "no output 'genes'"),
         ({"method": "magic"}, "no method 'magic'"),
         ({"mask_var": [1, 2]}, "a boolean for each"),
+        ({"composition": "equal"}, "no composition 'equal'"),
+        ({"zeros": "kept"}, "Did you mean 'keep'"),
+        ({"skip_genes": ["gene1", "Gene2"]}, "Did you mean 'gene2'"),
+        ({"skip_genes": [1, 2]}, "a boolean for each"),
+        ({"n_comps": 90}, "from 1 to 89"),
+        ({"use_rep": "X_pca"}, "no embedding 'X_pca'"),
+        ({"use_rep": "X_pca", "layer": "truth"}, "leave out `layer`"),
+        ({"model": "any", "reference": "batch0"}, "leave out `reference`"),
         ({"device": "cuda:99"}, "no device"),
     ],
 )
@@ -136,5 +144,5 @@ def test_odd_small_matrices_give_finite_output_of_their_kind(seed):
     fixed = model.fit_transform(values, batch=batch)
     np.testing.assert_array_equal(np.isfinite(fixed), np.isfinite(values))
     assert (values < 0).any() or not (fixed < 0).any()
-    if model.scale_ == "counts":
+    if not np.nansum(values % 1):
         np.testing.assert_array_equal(fixed, fixed.round())

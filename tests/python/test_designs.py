@@ -20,7 +20,7 @@ def test_two_batch_keys(design, keys):
     plate = {"crossed": draw * 3, "uneven": centre ^ (draw < 0.2), "nested": 3 * (centre + draw)}[design].astype(int)
     adata.obs["plate"] = plate
     adata.X += shifts(plate, 150, 2)
-    assert error(corrected(adata, keys), adata.layers["truth"]) < 0.18 * error(adata.X, adata.layers["truth"])
+    assert error(corrected(adata, keys), adata.layers["truth"]) < 0.1 * error(adata.X, adata.layers["truth"])
 
 
 def test_hundreds_of_batches():
@@ -62,9 +62,7 @@ def test_protect_nested_aligns_within_groups_and_keeps_their_difference():
         fixed = corrected(adata, protect="sick")
     assert slope(difference(fixed, sick), difference(adata.X, sick)) == pytest.approx(1, abs=0.03)
     for rows in (sick, ~sick):
-        assert error(fixed[rows], adata.layers["truth"][rows]) < 0.18 * error(
-            adata.X[rows], adata.layers["truth"][rows]
-        )
+        assert error(fixed[rows], adata.layers["truth"][rows]) < 0.1 * error(adata.X[rows], adata.layers["truth"][rows])
     with pytest.warns(UserWarning, match="Each batch holds one value of 'sick'"):
         assert abs(slope(difference(corrected(adata), sick), difference(adata.X, sick))) < 0.1
     with pytest.warns(UserWarning, match="unevenly"), pytest.raises(ValueError, match="Leave out `reference`"):
@@ -148,8 +146,10 @@ def test_auto_scale_and_output_on_the_same_scale(bulk, change, scale, caplog):
     pc.pp.confounded(bulk)
     assert bulk.uns["confounded"]["params"]["scale"] == scale
     assert f"taken as {scale}" in caplog.text
-    fixed, view = bulk.layers["confounded"], (lambda x: x) if scale == "log" else np.log1p
-    assert view(fixed).mean() == pytest.approx(view(bulk.X).mean(), abs=0.1)
+    # Counts keep their totals, batch effect and all, so they are compared per total.
+    views = {"log": lambda x: x, "linear": np.log1p, "counts": lambda x: np.log1p(1e6 * x / x.sum(1, keepdims=True))}
+    fixed, view = bulk.layers["confounded"], views[scale]
+    assert fixed.mean() == pytest.approx(bulk.X.mean(), rel=0.2)
     assert error(view(fixed), view(truth)) < 0.4 * error(view(bulk.X), view(truth))
 
 
@@ -163,7 +163,7 @@ def test_missing_values_stay_missing_and_out_of_the_fit(linear):
     fixed = corrected(adata)
     np.testing.assert_array_equal(np.isnan(fixed), missing)
     before, after = (pd.DataFrame(x - adata.layers["truth"]).var().mean() for x in (adata.X, fixed))
-    assert after <= 0.15 * before
+    assert after <= 0.15 * before if linear else after < 1e-3 * adata.layers["truth"].var(0).mean()
 
 
 @pytest.mark.parametrize("scale", ["log", "counts"])
@@ -183,11 +183,3 @@ def test_adapt_learns_a_batch_and_leaves_the_others(scale, tmp_path):
     assert 0.25 < forest_auc(fixed, new) < 0.75
     with pytest.raises(ValueError, match=r"knows .* already"):
         model.adapt(adata.X, batch=batch)
-
-
-def test_batches_that_hardly_overlap_get_a_warning():
-    adata = pc.datasets.simulate(400, 200, n_types=8)
-    label = adata.obs.pop("label").cat.codes
-    adata = adata[np.where(adata.obs["batch"] == "batch0", label < 4, label >= 4)].copy()
-    with pytest.warns(UserWarning, match="overlap too little"):
-        pc.pp.confounded(adata)

@@ -42,7 +42,7 @@ def test_a_bounded_sample_covers_a_small_batch(monkeypatch):
     fitted = model.diagnostics_["batches"].set_index("batch")["fitted_samples"]
     assert fitted.sum() <= 280
     assert fitted["batch2"] == (adata.obs["batch"] == "batch2").sum()
-    assert error(fixed, adata.layers["truth"]) < 0.18 * error(adata.X, adata.layers["truth"])
+    assert error(fixed, adata.layers["truth"]) < 0.1 * error(adata.X, adata.layers["truth"])
 
 
 def test_genes_match_by_name(bulk):

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from helpers import corrected, dense, difference, error, log_normalised, slope
 from scipy.spatial.distance import cdist
+from sklearn.linear_model import LinearRegression
 
 import pyconfounded as pc
 from pyconfounded import _rbridge
@@ -49,10 +50,13 @@ def test_nears_the_truth_despite_odd_genes(name):
     assert slope(difference(fixed[:, 2:], first), difference(truth, first)) == pytest.approx(1, abs=0.15)
 
 
-def test_sva_without_protection_warns_and_runs(bulk):
+def test_sva_without_protection_warns_and_removes_its_surrogates(bulk):
     with pytest.warns(UserWarning, match="removes the strongest biology"):
         pc.pp.sva(bulk)
-    assert bulk.layers["sva"].var(0).mean() < 0.85 * bulk.X.var(0).mean()
+    surrogates = _rbridge.call("surrogates", values=bulk.X.astype(float), seed=0)
+    expected = bulk.X - LinearRegression().fit(surrogates, bulk.X).predict(surrogates) + bulk.X.mean(0)
+    np.testing.assert_allclose(bulk.layers["sva"], expected, atol=1e-4)
+    assert not np.allclose(expected, bulk.X, atol=0.1)
 
 
 def test_scale_adjuster_gives_each_batch_the_whole_range_and_survives_a_lone_sample(bulk):
@@ -104,7 +108,7 @@ def test_real_combat_has_the_published_mse(real):
     assert np.mean((adata.layers["combat"] - adata.X) ** 2) == pytest.approx(0.0424, abs=5e-5)
 
 
-def test_real_twin_runs_come_most_of_the_way_that_combat_seq_brings_them(real):
+def test_real_twin_runs_come_as_close_as_combat_seq_brings_them(real):
     adata = real("mirna_paired")
     adata = adata[np.lexsort((adata.obs["tumour"], adata.obs["batch"]))].copy()
     pc.pp.combat_seq(adata, layer="counts")
@@ -114,4 +118,4 @@ def test_real_twin_runs_come_most_of_the_way_that_combat_seq_brings_them(real):
         return distances.diagonal().mean() / distances.mean()
 
     raw, theirs, ours = map(gap, (adata.layers["counts"], adata.layers["combat_seq"], corrected(adata, layer="counts")))
-    assert raw - ours > 0.75 * (raw - theirs) > 0
+    assert ours < theirs < raw

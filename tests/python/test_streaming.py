@@ -55,6 +55,8 @@ def assert_same(result, expected):
     assert sp.issparse(result.layers["confounded"]) == sp.issparse(expected.X)
     np.testing.assert_allclose(dense(result.layers["confounded"]), dense(expected.layers["confounded"]), atol=5e-4)
     np.testing.assert_allclose(result.obsm["X_confounded"], expected.obsm["X_confounded"], atol=1e-4)
+    np.testing.assert_allclose(result.obs["confounded_support"], expected.obs["confounded_support"], atol=1e-4)
+    np.testing.assert_allclose(result.var["confounded_change"], expected.var["confounded_change"], atol=1e-3)
 
 
 @pytest.mark.parametrize("source", ["in.h5ad", "in.zarr"])
@@ -66,7 +68,7 @@ def test_file_to_file(atlas, source, target, tmp_path):
     assert_same(result, pc.pp.confounded(atlas, copy=True))
     for kept, given in ((result.X, atlas.X), (result.raw.X, atlas.X), (result.layers["truth"], atlas.layers["truth"])):
         np.testing.assert_array_equal(dense(kept), dense(given))
-    assert result.obs.equals(atlas.obs)
+    assert result.obs.drop(columns="confounded_support").equals(atlas.obs)
     assert (result.uns["note"], result.obsm["old"].shape) == ("kept", (240, 2))
     assert list(result.uns["confounded"]["diagnostics"]["batches"]["fitted_samples"]) == [80, 80]
 
@@ -79,6 +81,8 @@ def test_packed_blocks_of_any_size_read_back_exactly(seed, tmp_path):
     ends = [0, *np.sort(rng.integers(1500, size=seed**2)), 1500]
     with stores.writing(tmp_path / "out.h5ad", source.X) as writer:
         writer.copy(source, None)
+        writer.put_frame("obs", source.obs)
+        writer.put_frame("var", source.var)
         for start, end in pairwise(ends):
             writer.append("layers/copy", values.shape, values[start:end])
     assert (ad.read_h5ad(tmp_path / "out.h5ad").layers["copy"] != values).nnz == 0

@@ -68,40 +68,72 @@ def _free_mixtures(points: Tensor, rows: Rows, target: Target, seen: Signature, 
 
 def align(values: Tensor, rows: Rows, coverage: Tensor, request: Request) -> Alignment:
     """`values` are centred and complete. A gene was observed in the share `coverage` of the rows."""
-    same, sizes, target = request.composition == "same", rows.sizes(), Target.of(rows, request.reference)
-    axes, detected, shared = _axes(values, rows, target, request), (values > values.amin(0)).float(), sizes * 0
-    if not same:
-        code, shared = components(values, detected.mean(1, keepdim=True), rows, axes, request.generator)
+    target, detected = Target.of(rows, request.reference), (values > values.amin(0)).float()
+    axes = _axes(values, rows, target, request)
+    if request.composition == "same":
+        return _align_linked(values, detected, axes, rows, target, rows.sizes() * 0, coverage, request)
+    code, shared = components(values, detected.mean(1, keepdim=True), rows, axes, request.generator)
+    for _ in range(2):
         if code.any():
             target = Target.of(rows, request.reference, code)
             axes = _axes(values, rows, target, request)
+        found = _align_linked(values, detected, axes, rows, target, shared, coverage, request)
+        overlap = _overlap(found.encoder(values @ found.axes, rows)[1], rows, target)
+        stranded = (overlap < settings.LEAST_OVERLAP) & target.moves & (rows.sizes() >= settings.FEWEST_FOR_TYPES)
+        if not (found.found and stranded.any()):
+            break
+        code = torch.where(stranded, -stranded.cumsum(0), code).unique(return_inverse=True)[1]
+    return found
+
+
+def _overlap(member: Tensor, rows: Rows, target: Target) -> Tensor:
+    """For each batch, the share of its samples that have counterparts among its peers."""
+    return torch.minimum(*coverage_of(member, rows, target.peers)).sum(1)
+
+
+def _align_linked(
+    values: Tensor,
+    detected: Tensor,
+    axes: Tensor,
+    rows: Rows,
+    target: Target,
+    shared: Tensor,
+    coverage: Tensor,
+    request: Request,
+) -> Alignment:
+    """`shared` is the variance that each batch has in common with another, over the noise."""
+    same, sizes = request.composition == "same", rows.sizes()
     points, encoder = _unmoved(values, axes, rows, target, request)
     still = encoder.mixtures[0]
-    overlap = torch.minimum(*coverage_of(still.own_membership(points, rows), rows, target.peers)).sum(1)
+    overlap = _overlap(still.own_membership(points, rows), rows, target)
 
     probe = still.aligned(points, rows, target, 0, settings.PROBE_ROUNDS)
     states = points[:, :0] if same else torch.cat([points, probe.own_membership(points, rows)], 1)
     seen = signature(values, states, rows, target, coverage)
-    if not (
-        seen.found
-        or signature(_beyond_means(values, detected, axes, rows, request), states, rows, target, coverage).found
-    ):
-        axes = _axes(values, rows, Target(torch.eye(len(sizes), device=values.device)), request)
-        return Alignment(axes, target, _unmoved(values, axes, rows, target, request)[1], False, seen.ratios, overlap)
+    if not seen.exceeds(settings.FAINT_SIGNATURE):
+        second = signature(_beyond_means(values, detected, axes, rows, request), states, rows, target, coverage)
+        if not second.exceeds(settings.CLEAR_SIGNATURE):
+            axes = _axes(values, rows, Target(torch.eye(len(sizes), device=values.device)), request)
+            return Alignment(
+                axes, target, _unmoved(values, axes, rows, target, request)[1], False, seen.ratios, overlap
+            )
 
     # An effect that is each gene's own has about this square along each axis. One that also follows the axes has more,
     # and on many of them, where a gap along a trajectory fills only a few.
     own, weights = seen.squares @ axes.square(), sizes * target.linked / (sizes @ target.linked.float())
     many = probe.shift.square().sort(1).values[:, : -max(1, axes.shape[1] // 10)].sum(1)
-    if same or (weights @ many > weights @ own.sum(1) and weights @ shared > settings.DISTINCT_VARIANCE):
+    follows_axes = seen.exceeds(settings.CLEAR_SIGNATURE) and weights @ many > weights @ own.sum(1)
+    if same or (follows_axes and weights @ shared > settings.DISTINCT_VARIANCE):
         encoder.mixtures = _free_mixtures(points, rows, target, seen, request)
         move = encoder.mixtures[0].move(points, rows).square().sum(1).mean()
         if same or move <= settings.MOST_MOVE * weights @ seen.squares.sum(1):
             encoder.mix(points, rows, target, request.generator)
             return Alignment(axes, target, encoder, True, seen.ratios, overlap)
-    encoder.mixtures = [
-        still.aligned(points, rows, target, settings.ROUNDS, settings.ROUNDS // 2, settings.REACH * own.sqrt())
-    ]
+    # Distinct shared states pin the shift, so such a batch may go the effect's whole length along any one axis.
+    reach = (
+        settings.REACH * torch.where(shared[:, None] > settings.DISTINCT_VARIANCE, own.sum(1, keepdim=True), own).sqrt()
+    )
+    encoder.mixtures = [still.aligned(points, rows, target, settings.PROBE_ROUNDS, settings.ROUNDS // 2, reach)]
     return Alignment(axes, target, encoder, True, seen.ratios, overlap)
 
 
@@ -122,7 +154,7 @@ def align_embedding(values: Tensor, rows: Rows, coverage: Tensor, request: Reque
     variances, axes = (part.float() for part in torch.linalg.eigh(within.T @ within))
     points, encoder = _unmoved(values, axes, rows, target, request)
     still, noise = encoder.mixtures[0], variances.median()
-    overlap = torch.minimum(*coverage_of(still.own_membership(points, rows), rows, target.peers)).sum(1)
+    overlap = _overlap(still.own_membership(points, rows), rows, target)
     if request.composition == "same":
         still = Mixture.start(points, rows, target.contrast @ rows.means(points), request.generator)
     free = request.composition == "same" or bool(variances[-1] > settings.DISTINCT_VARIANCE * noise)

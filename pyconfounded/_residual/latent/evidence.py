@@ -21,11 +21,10 @@ class Signature:
     ratios: Tensor  # for each batch, of its squared size to what sampling noise gives
     squares: Tensor  # batches x genes, less the noise
 
-    @property
-    def found(self) -> bool:
-        """Many batches give many chances, so the bar rises with their number, as the largest of many draws does."""
+    def exceeds(self, bar: float) -> bool:
+        """In any batch. Many batches give many chances, so the margin for chance rises with their number."""
         batches, genes = self.squares.shape
-        return bool(self.ratios.max() > settings.CLEAR_SIGNATURE + (3 + math.log(batches)) * (2 / genes) ** 0.5)
+        return bool(self.ratios.max() > bar + (3 + math.log(batches)) * (2 / genes) ** 0.5)
 
 
 def signature(values: Tensor, states: Tensor, rows: Rows, target: Target, coverage: Tensor) -> Signature:
