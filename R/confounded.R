@@ -14,7 +14,8 @@
 #' @param ref.batch A batch that stays as it is. The others move to it.
 #' @param method `"residual"`, or the published network, `"paper"`.
 #' @param paper Settings of the published network: `ae.layers`, `disc.layers`, `code.size`, `scaling`, `loss.weight`,
-#'   `learning.rate`, `iterations`, `minibatch.size` and `early.stopping`.
+#'   `learning.rate`, `iterations`, `minibatch.size`, `early.stopping`, `as.run` and `draw`. The defaults are the
+#'   network as it was run; `supplement = TRUE` starts from the supplement's instead.
 #' @param scale `"counts"` (also salmon's and RSEM's), `"linear"` (TPM), `"log"` or `"fraction"` (methylation betas,
 #'   proportions). `"auto"` tells them apart by the values, and says which it took. The result is on the same scale.
 #' @param output `"both"`, or `"embedding"` to skip the genes.

@@ -1,17 +1,21 @@
-"""Rerun the published tables: python benchmarks/paper.py [SET ...]. Flags change the network's settings."""
+"""Rerun the published tables: python benchmarks/paper.py [SET ...]. Forests have 10 trees and four folds, as published."""
 
-from argparse import ArgumentParser
+import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 from common import sets, show
 from matplotlib.figure import Figure
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.model_selection import StratifiedKFold, cross_val_score
 
 import pyconfounded as pc
+from pyconfounded._metrics.scores import mmd
 
 SUBSETS = {"tcga": (906, 100), "tcga_medium": (450, 50), "tcga_small": (200, 25)}
-COLUMNS = ["mse", "mmd", "batch_bayes", "batch_forest", "batch_chance", "label_bayes", "label_forest", "forest_leak"]
 
 
 def load(name: str) -> AnnData:
@@ -37,17 +41,29 @@ def draw_digits(adata: AnnData) -> None:
     figure.savefig(Path(__file__).parents[1] / "docs" / "digits.png", dpi=90)
 
 
-parser = ArgumentParser(description=__doc__)
-parser.add_argument("sets", nargs="*", default=["bladder", "mnist", *SUBSETS])
-for setting, default in vars(pc.Paper()).items():
-    parser.add_argument(
-        f"--{setting.replace('_', '-')}", type=int if default is None else type(default), default=default
-    )
-args = parser.parse_args()
-for name in args.sets:
+def scored(adata: AnnData, values: np.ndarray) -> dict[str, float]:
+    batch, forest = adata.obs["batch"].cat.codes.to_numpy(), RandomForestClassifier(10, random_state=0)
+    folds = StratifiedKFold(4, shuffle=True, random_state=0)
+    accuracies = {
+        f"{key} accuracy": cross_val_score(forest, values, adata.obs[key], cv=folds).mean()
+        for key in ("batch", "label")
+    }
+    return {"MSE": np.mean(np.square(values - adata.X)), "MMD": mmd(values, batch), **accuracies}
+
+
+for name in sys.argv[1:] or ["bladder", "mnist", *SUBSETS]:
     adata = load(name)
-    paper = pc.Paper(**{setting: value for setting, value in vars(args).items() if setting != "sets"})
-    methods = ["scale_batches", "combat", paper, "confounded"]
-    show(pc.tl.compare(adata, "batch", "label", methods=methods)[COLUMNS].rename_axis(name), ".3g")
+    network = pc.Confounded(method=pc.Paper(code_size=1000 if name in SUBSETS else 20))
+    with warnings.catch_warnings(action="always"):
+        adata.layers["paper"] = network.fit_transform(adata.X, batch=adata.obs["batch"])
+    for correct in (pc.pp.scale_batches, pc.pp.combat, pc.pp.confounded):
+        correct(adata)
+    table = pd.DataFrame(
+        {key: scored(adata, values) for key, values in {"uncorrected": adata.X, **adata.layers}.items()}
+    )
+    show(
+        table.T.rename_axis(f"{name}, batch chance {adata.obs['batch'].value_counts(normalize=True).max():.2f}"), ".3g"
+    )
+    print("Loss by tenths:", network.losses_["ae_loss"].reshape(10, -1).mean(1).round(4), flush=True)
     if name == "mnist":
         draw_digits(adata)

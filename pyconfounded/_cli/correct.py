@@ -22,16 +22,16 @@ from .parser import NETWORK
 
 
 def _given(args: Namespace) -> dict[str, Any]:
-    return {name: value for name, *_ in NETWORK.values() if (value := getattr(args, name)) is not None}
+    names = [*(name for name, _ in NETWORK.values()), "draw"]
+    return {name: value for name in names if (value := getattr(args, name)) is not None}
 
 
 def _method(args: Namespace) -> str | Paper:
-    if not (_given(args) or args.log_file or args.load_model or args.method == "paper"):
+    if not (_given(args) or args.supplement or args.log_file or args.load_model or args.method == "paper"):
         return "residual"
     if args.method == "residual":
         raise ValueError("The published network's flags don't go with --method residual. Leave out one or the other.")
-    original = {name: default for name, _, default in NETWORK.values()} if args.bare else {}
-    return Paper(**(original | _given(args)))
+    return (Paper.supplement if args.supplement else Paper)(**_given(args))
 
 
 def _resume(args: Namespace, adata: AnnData, batch: list[str], model: Path | None, out: Path | None) -> None:

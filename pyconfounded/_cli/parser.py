@@ -20,17 +20,17 @@ EXAMPLES = {
     "report": ["report counts.tsv --samples sheet.csv -b run --label tissue -o report.html"],
     "study": ["study expression.tsv --samples labels.csv --label TP53 --stratify cancer_type -o tp53"],
 }
-# The published network's flags: its setting, the type, and the default of the original tool.
-NETWORK: dict[tuple[str, str], tuple[str, Callable[[str], Any], Any]] = {
-    ("-m", "--minibatch-size"): ("minibatch_size", int, 100),
-    ("-l", "--layers"): ("disc_layers", int, 10),
-    ("-a", "--ae-layers"): ("ae_layers", int, 2),
-    ("-c", "--code-size"): ("code_size", int, 20),
-    ("-s", "--scaling"): ("scaling", str, "linear"),
-    ("-w", "--loss-weight"): ("loss_weight", float, 1.0),
-    ("-i", "--iterations"): ("iterations", int, 10_000),
-    ("-g", "--learning-rate"): ("learning_rate", float, 1e-4),
-    ("-e", "--early-stopping"): ("early_stopping", int, None),
+# The published network's flags: each one's setting and type.
+NETWORK: dict[tuple[str, str], tuple[str, Callable[[str], Any]]] = {
+    ("-m", "--minibatch-size"): ("minibatch_size", int),
+    ("-l", "--layers"): ("disc_layers", int),
+    ("-a", "--ae-layers"): ("ae_layers", int),
+    ("-c", "--code-size"): ("code_size", int),
+    ("-s", "--scaling"): ("scaling", str),
+    ("-w", "--loss-weight"): ("loss_weight", float),
+    ("-i", "--iterations"): ("iterations", int),
+    ("-g", "--learning-rate"): ("learning_rate", float),
+    ("-e", "--early-stopping"): ("early_stopping", int),
 }
 
 
@@ -100,8 +100,10 @@ def _correct(parser: argparse.ArgumentParser) -> None:
     add("--report", type=Path, metavar="HTML", help="also write a report on this correction")
     add("--label", metavar="COLUMN", help="a biological grouping, for the report")
     group = parser.add_argument_group("the published network", "Each of these selects --method paper.")
-    for flags, (name, kind, _) in NETWORK.items():
+    for flags, (name, kind) in NETWORK.items():
         group.add_argument(*flags, dest=name, type=kind, metavar="{linear,sigmoid}" if kind is str else "N")
+    group.add_argument("--supplement", action="store_true", help="start from the supplement's settings")
+    group.add_argument("--no-draw", dest="draw", action="store_false", default=None, help="decode the code's mean")
     group.add_argument("-f", "--log-file", type=Path, metavar="CSV", help="write the losses")
     group.add_argument("-r", "--load-model", type=Path, metavar="FILE", help="train a saved network further")
 

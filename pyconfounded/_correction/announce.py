@@ -24,6 +24,8 @@ def _outcome(diagnostics: dict[str, Any], scale: str) -> str:
         (diagnostics[f"auc_{when}"] for when in ("before", "after")),
     )
     moved = f"moved by {diagnostics['moved']:.1%} of their variance"
+    if not diagnostics["batches"]["linked"].any() and not diagnostics["corrected"]:
+        return f"Nothing was corrected, as this data can't tell an effect of {names} from biology (batch AUC {before:.2f})."
     if not diagnostics["effect_found"]:
         return (
             f"Found no clear effect of {names} (batch AUC {before:.2f}, where 0.50 is chance). That doesn't show that "

@@ -60,6 +60,7 @@ class Correction:
         )
         model: ResidualModel | PaperModel
         if options.paper:
+            scale = "log" if (options.scale, scale) == ("auto", "fraction") else scale  # its own range is [0, 1]
             model, fit = PaperModel.fit(matrix, design, options.paper, scale=scale, skip=skip, seed=seed, device=device)
         else:
             asked = FitOptions(

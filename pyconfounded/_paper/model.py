@@ -9,12 +9,19 @@ from torch import Tensor
 from .._core.design import Design
 from .._core.devices import seeded
 from .._core.matrix import Matrix, dense_rows
-from .._core.messages import progress
+from .._core.messages import progress, warn
 from .._core.model import Block, Findings, Fit, Plan, constant_genes, squared_change
 from .._core.sampling import fit_rows
 from .._core.scale import Scale
+from .._core.spelling import arg
+from .._numerics import draws
+from .._numerics.normal import normal_quantile
 from .network import Network, train
 from .options import Paper
+
+DRAW_STEPS = 7  # a row's draw is keyed on its values, coarsened to this many steps
+COLLAPSED = 0.1  # of the input's variance, in the output
+STILL_FALLING = 0.01  # of the loss, in the last tenth of the steps
 
 
 @dataclass
@@ -49,6 +56,8 @@ class PaperModel:
         origin, unit = mean, values.std(0)
         if options.scaling == "linear":
             origin, unit = values.amin(0), values.amax(0) - values.amin(0)
+            inside = (origin >= 0) & (origin + unit <= 1) & options.as_run
+            origin, unit = origin.masked_fill(inside, 0), unit.masked_fill(inside, 1)
         self = cls(
             options,
             fitted,
@@ -64,7 +73,7 @@ class PaperModel:
 
     def resume(self, matrix: Matrix, design: Design, options: Paper) -> tuple["PaperModel", Fit]:
         """Train on, with a new output layer for the discriminator, so that the batches may be others."""
-        for name in ("ae_layers", "disc_layers", "code_size", "scaling"):
+        for name in ("ae_layers", "disc_layers", "code_size", "scaling", "as_run"):
             if getattr(options, name) != getattr(self.options, name):
                 raise ValueError(f"The model has {name}={getattr(self.options, name)}, which can't change. Leave it.")
         rows, device = fit_rows(matrix, design, self.seed), self.mean.device
@@ -81,7 +90,32 @@ class PaperModel:
             for size in sizes
         ]
         trained = replace(self, options=options, weights=weights, history=torch.cat([self.history, history]))
+        trained._warn_if_untrained(values[:: len(values) // 500 + 1])
         return trained, Fit(rows, findings, corrects=True)
+
+    def _network(self) -> Network:
+        with torch.device("meta"):
+            network = Network(len(self.mean), 1, self.options)
+        network.load_state_dict(self.weights, strict=False, assign=True)
+        return network.requires_grad_(False)
+
+    def _warn_if_untrained(self, values: Tensor) -> None:
+        scaled, losses = self._scaled(values), self.history[:, 0]
+        output = self._network()(scaled)[0].sigmoid()
+        kept = 1 - float((output - scaled).var(0).sum() / scaled.var(0).sum())
+        if kept < COLLAPSED:
+            warn(
+                f"The network's output has collapsed to each gene's mean: it explains {max(kept, 0):.0%} of their "
+                "variance. "
+                f"Train for more {arg('iterations')}, lower {arg('loss_weight')}, or use the default method."
+            )
+        elif tenth := len(losses) // 10:
+            earlier, last = losses[-2 * tenth : -tenth].mean(), losses[-tenth:].mean()
+            if earlier - last > STILL_FALLING * last:
+                warn(
+                    f"The network hasn't converged: its loss fell by {(earlier - last) / earlier:.0%} in the last "
+                    f"tenth of the steps. Train for more {arg('iterations')}."
+                )
 
     def _scaled(self, values: Tensor) -> Tensor:
         values = torch.where((logs := self.scale.to_log(values)).isnan() | self.skipped, self.mean, logs)
@@ -101,10 +135,13 @@ class PaperModel:
         return Plan(none.sum(1).long(), none.long(), none, none, none)
 
     def __call__(self, values: Tensor, plan: Plan, *, genes: bool) -> Block:
-        with torch.device("meta"):
-            network = Network(len(self.mean), 1, self.options)
-        network.load_state_dict(self.weights, strict=False, assign=True)
-        logits, code = network.requires_grad_(False)(self._scaled(values))
+        scaled, noise = self._scaled(values), values.new_zeros(())
+        if self.options.draw:  # keyed on what rounding, row order and chunking don't change
+            keys = draws.row_keys((scaled * DRAW_STEPS).floor())
+            noise = normal_quantile(
+                draws.uniform(keys, draws.gene_keys(self.options.code_size, self.seed, keys.device))
+            )
+        logits, code = self._network()(scaled, noise)
         support = torch.full_like(code[:, 0], torch.nan)
         if not genes:
             return Block(code, support)

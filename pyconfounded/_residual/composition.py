@@ -15,6 +15,7 @@ class Composition:
     name: str  # "same" or "different"
     reason: str
     cells: bool  # the samples are many, and often miss a gene that others detect
+    has_types: bool = False
 
 
 def _dropout(values: Tensor) -> float:
@@ -84,6 +85,6 @@ def choose(
         return Composition("different", "the batches are larger than those of a designed bulk experiment", cells)
     if not bridges and has_types:
         return Composition(
-            "different", "the samples fall into distinct types, which the batches hold in different shares", cells
+            "different", "the samples fall into distinct types, which the batches hold in different shares", cells, True
         )
     return Composition("same", "the data looks like a bulk experiment", cells)

@@ -100,7 +100,9 @@ class ResidualModel:
         linear = bridged or (taken.name == "same" and not taken.cells)
         zeros = "none" if not _has_zeros(logs) and self.scale.name == "log" else "keep" if self.keeps_zeros else "fill"
         generator = torch.Generator().manual_seed(self.seed)
-        return Request(linear, taken.name, zeros, self.skipped, self.latent_genes, generator, **options)
+        return Request(
+            linear, taken.name, zeros, self.skipped, self.latent_genes, generator, has_types=taken.has_types, **options
+        )
 
     @classmethod
     def fit(

@@ -40,6 +40,7 @@ class Request:
     generator: torch.Generator  # on the CPU, so that every device gets the same draws
     reference: int | None = None
     rank: int | None = None
+    has_types: bool = False  # the samples are known to fall into distinct types
     whole: bool = False  # the values are an embedding, all of whose dimensions come back
     genes: bool = True  # False may fit the embedding alone
     basis: Basis | None = None  # an earlier fit's, to embed in

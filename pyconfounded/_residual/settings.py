@@ -5,7 +5,7 @@ CELL_DROPOUT = 0.25  # a gene seen in one sample is zero in another this often i
 FEWEST_CELLS = 100  # fewer samples can't show which states the batches share
 LARGE_BATCH = 500  # no designed experiment has runs this large
 LARGE_SPARSE_BATCH = 150  # nor has a sequencing run, so deeply sequenced cells are found too
-FEWEST_FOR_TYPES = 12  # in a smaller batch, three clusters fit any points
+FEWEST_FOR_TYPES = 20  # in a smaller batch, three clusters fit any points
 TYPES_LEAVE = 0.025  # of the variance, to three clusters on a line; normal or even points leave about 0.1
 FEWEST_BRIDGES = 3  # fewer materials, such as one pool, can't show how a batch's effect varies between samples
 
@@ -35,8 +35,8 @@ LINK_KURTOSIS = 7.0  # of a gap over the genes: 3 if it is normal, and far more 
 LINK_VARIANCE = 1.5  # times the noise: the least that shows any shared variation
 LINK_DISTANCE = 30.0  # a squared Mahalanobis distance past which two clouds no longer touch
 LINK_TRIES = 5  # each batch is tried against this many nearest ones, which bounds the work
-FAINT_SIGNATURE = 1.2  # times its sampling noise: the least that is corrected, as batches without an effect reach it
-CLEAR_SIGNATURE = 2.0  # composition leaks past estimated axes, but stays under this, so states may then move freely
+FAINT_SIGNATURE = 1.4  # times its sampling noise: the least that is corrected, as composition alone leaks this much
+CLEAR_SIGNATURE = 2.0  # past this an effect is beyond doubt, so states may move freely and zeros may change
 LEAST_OVERLAP = 0.05  # a batch with fewer counterparts than this after its alignment had none to align to
 COVERED = 0.25  # a state is fully covered where other batches hold it at this share of the batch's own rate
 
@@ -71,3 +71,6 @@ CLUSTER_PRECISION = 1.5  # clusters add only the bends that the latent axes miss
 HALF_EMPIRICAL = 200.0  # with this many values a gene's scores are half their quantiles and half a straight line
 SHAPE_KNOTS = 32  # enough to follow two modes
 SHAPE_NOISE = 0.1, 0.6  # of its noise stays in a rare gene, whose noise shows in its detection anyway, and a full one
+LEAN = 0.75  # of the way to the deepest batch; short of it, so that no cell type's noise carries a gene past it
+LEAN_SPREAD = 0.4, 1.0  # SDs of a gene's logit between batches, over which leaning sets in
+LEAN_RATE = 0.17, 0.37  # and likewise its detection rates

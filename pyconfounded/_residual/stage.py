@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -120,6 +120,8 @@ class Stage:
         done(0.3)
         if (request.genes and not request.whole) and (found.found or rows.removed.shape[1]):
             self.still = [] if rows.removed.shape[1] else (~target.moves).nonzero()[:, 0].tolist()
+            if request.zeros == "fill" and not (found.detection_differs or rows.removed.shape[1]):
+                request = replace(request, zeros="keep")
             inputs = self._inputs(values, points, latent, member, rows)
             self._fit_genes(
                 values, Problem.of(inputs, latent.shape[1], rows, target, found.found, request.generator), request, done

@@ -17,14 +17,15 @@ from .convert import annotated, for_r
 
 def _method(method: str, paper: dict[str, Any] | list[Any]) -> str | Paper:
     settings = {name.replace(".", "_"): value for name, value in dict(paper).items()}
+    make = Paper.supplement if settings.pop("supplement", False) else Paper
     for name in settings:
         require(
             name.replace("_", "."), [known.replace("_", ".") for known in vars(Paper())], "setting in `paper` called"
         )
-    if settings and method != "paper":
+    if paper and method != "paper":
         raise ValueError('`paper` holds settings of the published network. Choose it with method = "paper".')
     settings |= {name: int(v) for name, v in settings.items() if isinstance(v, float) and v.is_integer()}
-    return Paper(**settings) if method == "paper" else method
+    return make(**settings) if method == "paper" else method
 
 
 def simulate(**options: Any) -> dict[str, Any]:

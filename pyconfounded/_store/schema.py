@@ -97,7 +97,8 @@ KINDS: dict[str, tuple[type, dict[str, str]]] = {
     "autoencoder_settings": (
         Paper,
         _entries(
-            "ae_layers disc_layers code_size scaling loss_weight learning_rate iterations minibatch_size early_stopping"
+            "ae_layers disc_layers code_size scaling loss_weight learning_rate iterations minibatch_size "
+            "early_stopping as_run draw"
         ),
     ),
 }

@@ -73,6 +73,8 @@ def _converted(node: Any, tensors: dict[str, Tensor]) -> Any:
     part: dict[str, Any] = {"kind": kind} | {names.get(field, field): value for field, value in fields.items()}
     if kind == "autoencoder_model":
         part["weights"] = {name.replace("judge.", "discriminator."): value for name, value in part["weights"].items()}
+    if kind == "autoencoder_settings":
+        part |= {"as_run": False, "draw": False}
     if kind == "hurdle":
         part["zeroes_any"] = True
     if kind == "key_step":
@@ -85,6 +87,8 @@ def migrate(tree: dict[str, Any], tensors: dict[str, Tensor]) -> dict[str, Any]:
     """The document, with its tensors in place."""
     document = _converted(tree, tensors)
     document["options"] = document.pop("settings")
+    if document["options"]["method"] == "paper":  # the word has other defaults now
+        document["options"]["method"] = document["model"]["settings"]
     if (anchors := document["model"].get("anchors")) is not None:  # they show what the fitted values were like
         scale = document["model"]["scale"]
         values = anchors["values"] if scale["name"] == "log" else anchors["values"].expm1()

@@ -123,6 +123,7 @@ def test_gct_keeps_its_metadata(bulk, version, tmp_path):
     np.testing.assert_allclose(pc.read(tmp_path / "x_confounded.gct").X, corrected(bulk), rtol=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:The network")
 def test_the_original_tools_command_line(tidy):
     flags = "-m 50 -l 1 -a 1 -s sigmoid -w 0.5 -i 4 -g 0.001 -e 99 -f log.csv -d model"
     assert run("tidy.csv", *flags.split()) == 0

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..._numerics.glm import regress
+from ..._numerics.tables import ramp
 from .. import settings
 from ..rows import Rows
 from ..target import Target
@@ -103,6 +104,19 @@ def _error_scale(chance: Tensor) -> Tensor:
     return (chance + 0.02).addcmul_(chance, chance, value=-1).sqrt_()
 
 
+def _lean(gaps: Tensor, errors: Tensor, target: Target, rate: Tensor) -> Tensor:
+    """What to add to the target's logit, given each batch's gap from it.
+
+    Zeroing the low values of a deep batch discards measurements, and turns a gradual response into a step. So where
+    batches differ much, the target leans toward the deepest, and never past it. Rare genes stay in the middle, as
+    filled zeros would outnumber their real values.
+    """
+    spread = (target.mix @ (gaps.square() - errors.square())).clamp_min(0).sqrt()
+    deepest = torch.stack([(gaps - errors)[peers].amax(0) for peers in target.peers.unique(dim=0)])
+    deepest = deepest[target.peers.unique(dim=0, return_inverse=True)[1]].clamp_min(0)
+    return settings.LEAN * deepest * ramp(spread, *settings.LEAN_SPREAD) * ramp(rate, *settings.LEAN_RATE)
+
+
 @dataclass
 class Detection:
     logit: Linear
@@ -124,6 +138,8 @@ class Detection:
                     goal = goal + (mix @ (excess / sizes) / (mix @ (information / sizes)).clamp_min(1e-4)).clamp(-1, 1)
             information += 0.3
             gaps, errors = excess / information, problem.target.error(1 / information)
+            if problem.target.reference is None:
+                goal = goal + _lean(gaps, errors, problem.target, detected.mean(0))
             logit.goal = goal + leftover(gaps, errors, logit.traits(traits, problem.rank))
             residuals = torch.sub(detected, own, out=chance).div_(_error_scale(own))
             logit.interaction = Interaction.fit(problem.inputs.features, residuals, rows, problem.generator)

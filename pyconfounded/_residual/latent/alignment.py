@@ -24,6 +24,7 @@ class Alignment:
     found: bool
     signature: Tensor  # per batch, as is the next
     overlap: Tensor
+    detection_differs: bool = False
 
 
 def _axes(values: Tensor, rows: Rows, target: Target, request: Request) -> Tensor:
@@ -73,6 +74,8 @@ def align(values: Tensor, rows: Rows, coverage: Tensor, request: Request) -> Ali
     if request.composition == "same":
         return _align_linked(values, detected, axes, rows, target, rows.sizes() * 0, coverage, request)
     code, shared = components(values, detected.mean(1, keepdim=True), rows, axes, request.generator)
+    if request.has_types:  # they are why the batches count as different, and they link them too
+        code, shared = code * 0, shared + 2 * settings.DISTINCT_VARIANCE
     for _ in range(2):
         if code.any():
             target = Target.of(rows, request.reference, code)
@@ -108,15 +111,19 @@ def _align_linked(
     overlap = _overlap(still.own_membership(points, rows), rows, target)
 
     probe = still.aligned(points, rows, target, 0, settings.PROBE_ROUNDS)
-    states = points[:, :0] if same else torch.cat([points, probe.own_membership(points, rows)], 1)
+    clusters = points[:, :0] if same else probe.own_membership(points, rows)
+    states, pattern = (
+        clusters if same else torch.cat([points, clusters], 1),
+        _beyond_means(values, detected, axes, rows, request),
+    )
     seen = signature(values, states, rows, target, coverage)
-    if not seen.exceeds(settings.FAINT_SIGNATURE):
-        second = signature(_beyond_means(values, detected, axes, rows, request), states, rows, target, coverage)
-        if not second.exceeds(settings.CLEAR_SIGNATURE):
-            axes = _axes(values, rows, Target(torch.eye(len(sizes), device=values.device)), request)
-            return Alignment(
-                axes, target, _unmoved(values, axes, rows, target, request)[1], False, seen.ratios, overlap
-            )
+    # Depth lies along the axes, and would hide a difference in detection, so that is judged inside clusters alone.
+    flips = signature(pattern, clusters, rows, target, coverage).exceeds(settings.CLEAR_SIGNATURE)
+    if not seen.found and not (
+        flips and signature(pattern, states, rows, target, coverage).exceeds(settings.CLEAR_SIGNATURE)
+    ):
+        axes = _axes(values, rows, Target(torch.eye(len(sizes), device=values.device)), request)
+        return Alignment(axes, target, _unmoved(values, axes, rows, target, request)[1], False, seen.ratios, overlap)
 
     # An effect that is each gene's own has about this square along each axis. One that also follows the axes has more,
     # and on many of them, where a gap along a trajectory fills only a few.
@@ -128,13 +135,13 @@ def _align_linked(
         move = encoder.mixtures[0].move(points, rows).square().sum(1).mean()
         if same or move <= settings.MOST_MOVE * weights @ seen.squares.sum(1):
             encoder.mix(points, rows, target, request.generator)
-            return Alignment(axes, target, encoder, True, seen.ratios, overlap)
+            return Alignment(axes, target, encoder, True, seen.ratios, overlap, flips)
     # Distinct shared states pin the shift, so such a batch may go the effect's whole length along any one axis.
     reach = (
         settings.REACH * torch.where(shared[:, None] > settings.DISTINCT_VARIANCE, own.sum(1, keepdim=True), own).sqrt()
     )
     encoder.mixtures = [still.aligned(points, rows, target, settings.PROBE_ROUNDS, settings.ROUNDS // 2, reach)]
-    return Alignment(axes, target, encoder, True, seen.ratios, overlap)
+    return Alignment(axes, target, encoder, True, seen.ratios, overlap, flips)
 
 
 def _beyond_means(values: Tensor, detected: Tensor, axes: Tensor, rows: Rows, request: Request) -> Tensor:

@@ -21,6 +21,14 @@ class Signature:
     ratios: Tensor  # for each batch, of its squared size to what sampling noise gives
     squares: Tensor  # batches x genes, less the noise
 
+    @property
+    def found(self) -> bool:
+        """Faintly in the average batch that may move, or clearly in any."""
+        moving = self.ratios[self.ratios > 0]
+        return self.exceeds(settings.CLEAR_SIGNATURE) or bool(
+            moving.mean() > settings.FAINT_SIGNATURE + 3 * (2 / self.squares.shape[1]) ** 0.5
+        )
+
     def exceeds(self, bar: float) -> bool:
         """In any batch. Many batches give many chances, so the margin for chance rises with their number."""
         batches, genes = self.squares.shape
