@@ -1,4 +1,4 @@
-"""Rerun the published tables: python benchmarks/paper.py [SET ...]. Forests have 10 trees and four folds, as published."""
+"""Rerun the published tables, with their 10-tree forests and four folds: python benchmarks/paper.py [SET ...]."""
 
 import sys
 import warnings

@@ -4,16 +4,20 @@
 \alias{checkDesign}
 \title{Check how confounded batch and biology are}
 \usage{
-checkDesign(x, batch, label)
+checkDesign(x, batch = "batch", label = "label", assay.type = NULL)
 }
 \arguments{
-\item{x}{A matrix, data frame, \code{dgCMatrix}, \code{ExpressionSet}, \code{SummarizedExperiment}, \code{SingleCellExperiment} or
-\code{Seurat} object, with genes in rows. \code{NA} is a missing value. A data frame's text columns are left as they are.}
+\item{x}{A matrix, data frame, \code{dgCMatrix}, \code{DGEList}, \code{EList}, \code{ExpressionSet}, \code{SummarizedExperiment},
+\code{SingleCellExperiment} or \code{Seurat} object, with genes in rows. \code{NA} is a missing value. A data frame's text columns
+are left as they are.}
 
 \item{batch}{The name of a sample column of \code{x}, or a value per sample. For several, coarsest first, give their
 names, or a data frame. Values that are named after the samples are matched by name.}
 
 \item{label}{A biological grouping, given as \code{batch} is.}
+
+\item{assay.type}{The assay to use. The default is \code{logcounts} if there is one, and else the first. In a \code{Seurat}
+object it is a layer of the default assay, \code{"data"} unless given, or another assay.}
 }
 \value{
 A data frame of \code{batch}, \code{label} and \code{samples}, with the attributes \code{cramers_v}, \code{verdict} and \code{advice}.

@@ -19,17 +19,26 @@ confounded(
   name = "confounded",
   save.model = NULL,
   device = NULL,
-  seed = NULL
+  seed = NULL,
+  composition = "auto",
+  replicates = NULL,
+  zeros = "auto",
+  skip.genes = NULL,
+  n.comps = NULL,
+  use.dimred = NULL,
+  model = NULL
 )
 }
 \arguments{
-\item{x}{A matrix, data frame, \code{dgCMatrix}, \code{ExpressionSet}, \code{SummarizedExperiment}, \code{SingleCellExperiment} or
-\code{Seurat} object, with genes in rows. \code{NA} is a missing value. A data frame's text columns are left as they are.}
+\item{x}{A matrix, data frame, \code{dgCMatrix}, \code{DGEList}, \code{EList}, \code{ExpressionSet}, \code{SummarizedExperiment},
+\code{SingleCellExperiment} or \code{Seurat} object, with genes in rows. \code{NA} is a missing value. A data frame's text columns
+are left as they are.}
 
 \item{batch}{The name of a sample column of \code{x}, or a value per sample. For several, coarsest first, give their
 names, or a data frame. Values that are named after the samples are matched by name.}
 
-\item{protect}{Columns whose effect must stay, given as \code{batch} is. Numbers are amounts, and anything else groups.}
+\item{protect}{Columns whose effect must stay, given as \code{batch} is. Numbers are amounts, and anything else groups.
+Or a formula over the sample columns, such as \code{~ condition + age}, or a model matrix, as ComBat's \code{mod}.}
 
 \item{remove}{Continuous confounders to take out, given as \code{batch} is.}
 
@@ -38,14 +47,15 @@ names, or a data frame. Values that are named after the samples are matched by n
 \item{method}{\code{"residual"}, or the published network, \code{"paper"}.}
 
 \item{paper}{Settings of the published network: \code{ae.layers}, \code{disc.layers}, \code{code.size}, \code{scaling}, \code{loss.weight},
-\code{learning.rate}, \code{iterations}, \code{minibatch.size} and \code{early.stopping}.}
+\code{learning.rate}, \code{iterations}, \code{minibatch.size}, \code{early.stopping}, \code{as.run} and \code{draw}. The defaults are the
+network as it was run; \code{supplement = TRUE} starts from the supplement's instead.}
 
-\item{scale}{\code{"counts"}, \code{"linear"} (TPM) or \code{"log"}. \code{"auto"} takes log if any value is negative, else counts if all
-are whole, else linear if any is over 50, else log. The result is on the same scale.}
+\item{scale}{\code{"counts"} (also salmon's and RSEM's), \code{"linear"} (TPM), \code{"log"} or \code{"fraction"} (methylation betas,
+proportions). \code{"auto"} tells them apart by the values, and says which it took. The result is on the same scale.}
 
 \item{output}{\code{"both"}, or \code{"embedding"} to skip the genes.}
 
-\item{subset.row}{The genes that define the state. Every gene is corrected.}
+\item{subset.row}{The genes that define the embedding. Every gene is corrected.}
 
 \item{assay.type}{The assay to use. The default is \code{logcounts} if there is one, and else the first. In a \code{Seurat}
 object it is a layer of the default assay, \code{"data"} unless given, or another assay.}
@@ -58,10 +68,30 @@ object it is a layer of the default assay, \code{"data"} unless given, or anothe
 
 \item{seed}{A seed, which gives the numbers of Python's \code{random_state}. The default is drawn from R's generator, so
 that \code{\link[=set.seed]{set.seed()}} makes the call repeatable.}
+
+\item{composition}{\code{"same"}: given \code{protect}, the batches hold the same kinds of sample, so their whole difference
+goes. \code{"different"}: only what shared states support is moved. \code{"auto"} takes the first for a bulk experiment and
+the second for cells, and says so.}
+
+\item{replicates}{One column, given as \code{batch} is. Samples that share a value are the same material: bridges, pooled
+controls or technical replicates. Other samples have a value of their own, or \code{NA}.}
+
+\item{zeros}{With \code{"keep"}, no zero is filled and no value becomes zero.}
+
+\item{skip.genes}{Genes that come back as they went in: names, positions or a logical for each row.}
+
+\item{n.comps}{The embedding's dimensions. The default is 30, or fewer in a small set.}
+
+\item{use.dimred}{The name of a reduced dimension of \code{x}: correct that, in all its dimensions, and no genes.}
+
+\item{model}{A model from \code{\link[=fitModel]{fitModel()}}, or a saved one's path, to map \code{x} onto. Batches that it doesn't know are
+learnt, and the embedding lies in its space. Genes match by name, and may be missing or extra.}
 }
 \value{
-The class of \code{x}. A matrix or data frame holds the corrected values, and the other classes gain them as the
-assay \code{name}. A \code{SingleCellExperiment} also gains the reduced dimension \code{name}, and a \code{Seurat} object the
+The class of \code{x}. A matrix, data frame, \code{DGEList} or \code{EList} holds the corrected values, and the other
+classes gain them as the assay \code{name}. Where there are sample and gene columns, they gain \verb{<name>_support},
+\verb{<name>_change} and \verb{<name>_skipped}.
+A \code{SingleCellExperiment} also gains the reduced dimension \code{name}, and a \code{Seurat} object the
 reduction \verb{<name>.dims}. Settings and diagnostics go in \code{metadata()}, or Seurat's \code{misc}. With
 \code{output = "embedding"}, a class without reduced dimensions gives the samples x dimensions matrix instead.
 }

@@ -42,8 +42,9 @@ writeReport(
 )
 }
 \arguments{
-\item{x}{A matrix, data frame, \code{dgCMatrix}, \code{ExpressionSet}, \code{SummarizedExperiment}, \code{SingleCellExperiment} or
-\code{Seurat} object, with genes in rows. \code{NA} is a missing value. A data frame's text columns are left as they are.}
+\item{x}{A matrix, data frame, \code{dgCMatrix}, \code{DGEList}, \code{EList}, \code{ExpressionSet}, \code{SummarizedExperiment},
+\code{SingleCellExperiment} or \code{Seurat} object, with genes in rows. \code{NA} is a missing value. A data frame's text columns
+are left as they are.}
 
 \item{batch}{The name of a sample column of \code{x}, or a value per sample. For several, coarsest first, give their
 names, or a data frame. Values that are named after the samples are matched by name.}
@@ -63,7 +64,8 @@ that \code{\link[=set.seed]{set.seed()}} makes the call repeatable.}
 \item{methods}{Of \code{"confounded"}, \code{"paper"}, \code{"combat"}, \code{"combat_seq"}, \code{"limma"}, \code{"sva"}, \code{"scale_batches"} and
 \code{"mmd_resnet"}. One that has the name of an entry of \code{corrected} is not run again.}
 
-\item{protect}{Columns whose effect must stay, given as \code{batch} is. Numbers are amounts, and anything else groups.}
+\item{protect}{Columns whose effect must stay, given as \code{batch} is. Numbers are amounts, and anything else groups.
+Or a formula over the sample columns, such as \code{~ condition + age}, or a model matrix, as ComBat's \code{mod}.}
 
 \item{path}{The page to write.}
 }

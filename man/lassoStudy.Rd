@@ -38,8 +38,9 @@ lassoModel(
 )
 }
 \arguments{
-\item{x}{A matrix, data frame, \code{dgCMatrix}, \code{ExpressionSet}, \code{SummarizedExperiment}, \code{SingleCellExperiment} or
-\code{Seurat} object, with genes in rows. \code{NA} is a missing value. A data frame's text columns are left as they are.}
+\item{x}{A matrix, data frame, \code{dgCMatrix}, \code{DGEList}, \code{EList}, \code{ExpressionSet}, \code{SummarizedExperiment},
+\code{SingleCellExperiment} or \code{Seurat} object, with genes in rows. \code{NA} is a missing value. A data frame's text columns
+are left as they are.}
 
 \item{label}{One or more binary columns, given as \code{batch} is in \code{\link[=confounded]{confounded()}}. \code{NA} is unknown.}
 

@@ -16,8 +16,9 @@ plotCorrection(
 )
 }
 \arguments{
-\item{x}{A matrix, data frame, \code{dgCMatrix}, \code{ExpressionSet}, \code{SummarizedExperiment}, \code{SingleCellExperiment} or
-\code{Seurat} object, with genes in rows. \code{NA} is a missing value. A data frame's text columns are left as they are.}
+\item{x}{A matrix, data frame, \code{dgCMatrix}, \code{DGEList}, \code{EList}, \code{ExpressionSet}, \code{SummarizedExperiment},
+\code{SingleCellExperiment} or \code{Seurat} object, with genes in rows. \code{NA} is a missing value. A data frame's text columns
+are left as they are.}
 
 \item{batch}{The name of a sample column of \code{x}, or a value per sample. For several, coarsest first, give their
 names, or a data frame. Values that are named after the samples are matched by name.}

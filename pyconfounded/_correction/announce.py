@@ -12,6 +12,7 @@ from .._core.model import Fit, Model
 from .._core.scale import Scale
 from .._core.spelling import arg, missing_mark
 
+BELOW_CHANCE = 0.4
 ASSUMPTIONS = {
     "same": "the batches hold the same kinds of sample, so their whole difference goes",
     "different": "only what the batches share can show an effect",
@@ -25,13 +26,11 @@ def _outcome(diagnostics: dict[str, Any], scale: str) -> str:
     )
     moved = f"moved by {diagnostics['moved']:.1%} of their variance"
     if not diagnostics["batches"]["linked"].any() and not diagnostics["corrected"]:
-        return f"Nothing was corrected, as this data can't tell an effect of {names} from biology (batch AUC {before:.2f})."
+        return f"Nothing was corrected, as this data can't tell an effect of {names} from biology."
     if not diagnostics["effect_found"]:
         return (
-            f"Found no clear effect of {names} (batch AUC {before:.2f}, where 0.50 is chance). That doesn't show that "
-            "there "
-            f"is none: small batches can hide one. The values, taken as {scale}, "
-            f"{moved if diagnostics['corrected'] else 'are unchanged'}."
+            f"Found no clear effect of {names}. That doesn't show that there is none: small batches can hide one. "
+            f"The values, taken as {scale}, {moved if diagnostics['corrected'] else 'are unchanged'}."
         )
     text = f"Corrected {names}, with the values taken as {scale}. They {moved}"
     text += f", {listed(diagnostics['most_moved'])} most." if len(diagnostics["most_moved"]) else "."
@@ -39,10 +38,13 @@ def _outcome(diagnostics: dict[str, Any], scale: str) -> str:
         text += " {zeros_filled:.1%} of zeros were filled and {values_zeroed:.1%} of other values zeroed.".format(
             **diagnostics
         )
-    text += f" Batch AUC on held-out samples went from {before:.2f} to {after:.2f} (0.50 is chance)."
-    if after < 0.4:
-        text += " Below chance is no better than chance: removing a batch's mean also removes its sampling noise."
-    return text
+    text += f" The batch's AUC on held-out samples, where 0.50 is chance, went from {before:.2f} to "
+    if after < BELOW_CHANCE:
+        return (
+            f"{text}below chance ({after:.2f}). That is no sign of success: removing a batch's mean also removes its "
+            "sampling noise, so the batches agree better than random samples would."
+        )
+    return f"{text}{after:.2f}."
 
 
 def announce(diagnostics: dict[str, Any], model: Model, fit: Fit, design: Design, genes: list[str]) -> None:
@@ -88,10 +90,8 @@ def _warn_of_what_stays(fit: Fit, left: list[str], genes: list[str]) -> None:
     if left:
         warn(
             f"The batches {listed(left)} share too little with the others for batch and biology to be told "
-            "apart, "
-            f"so they stay as they are. If they hold the same kinds of sample, give {arg('composition', 'same')}, and "
-            "name "
-            f"what must stay with {arg('protect')}."
+            f"apart, so they stay as they are. If they hold the same kinds of sample, give "
+            f"{arg('composition', 'same')}, and name what must stay with {arg('protect')}."
         )
 
 
@@ -103,8 +103,7 @@ def warn_of_values(scale: Scale, matrix: Matrix, genes: list[str]) -> None:
         columns = matrix.indices[places] if sp.issparse(matrix) else places % matrix.shape[1]
         warn(
             f"The values {listed(f'{value:g}' for value in np.unique(values.flat[places]))}, in "
-            f"{listed(genes[at] for at in np.unique(columns))}, "
-            f"lie far outside the others on the {scale.name} scale. They are left out of the fit, and stay as they "
-            "are. "
+            f"{listed(genes[at] for at in np.unique(columns))}, lie far outside the others on the {scale.name} "
+            "scale. They are left out of the fit, and stay as they are. "
             f"If they mark missing values, set them to {missing_mark()}."
         )

@@ -53,8 +53,9 @@ class Paper:
     @classmethod
     def supplement(cls, **changes: Any) -> "Paper":
         """The supplement's settings, with any changes. As they stand, the output stays near each gene's mean."""
-        sizes = {"ae_layers": 1, "disc_layers": 10, "code_size": 200, "minibatch_size": 256}
-        return cls(**(sizes | {"scaling": "sigmoid", "as_run": False, "draw": False} | changes))
+        sizes: dict[str, Any] = {"ae_layers": 1, "disc_layers": 10, "code_size": 200, "minibatch_size": 256}
+        kind: dict[str, Any] = {"scaling": "sigmoid", "as_run": False, "draw": False}
+        return cls(**(sizes | kind | changes))
 
     def __post_init__(self) -> None:
         if self.scaling not in ("linear", "sigmoid"):

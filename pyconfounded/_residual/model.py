@@ -153,8 +153,7 @@ class ResidualModel:
         if scale.name == "log" and taken.cells and not has_zeros and not options.whole:
             warn(
                 "These look like cells that were scaled, or turned into z-scores, which hides their zeros. The genes "
-                "will still "
-                "show the batch. Correct the log-normalised values, and scale the result."
+                "will still show the batch. Correct the log-normalised values, and scale the result."
             )
         request = self._request(
             logs,

@@ -141,6 +141,8 @@ def _align_linked(
         settings.REACH * torch.where(shared[:, None] > settings.DISTINCT_VARIANCE, own.sum(1, keepdim=True), own).sqrt()
     )
     encoder.mixtures = [still.aligned(points, rows, target, settings.PROBE_ROUNDS, settings.ROUNDS // 2, reach)]
+    if request.has_types and _overlap(encoder(values @ axes, rows)[1], rows, target).min() < settings.LEAST_OVERLAP:
+        encoder.mixtures = _free_mixtures(points, rows, target, seen, request)  # the types are known to be shared
     return Alignment(axes, target, encoder, True, seen.ratios, overlap, flips)
 
 
