@@ -1,6 +1,11 @@
 #' @importFrom rlang .data
 NULL
 
+# Petroff's ten colours (2021), which stay apart under the common kinds of colour blindness.
+.palette <- c(
+  "#3f90da", "#ffa90e", "#bd1f01", "#94a4a2", "#832db6", "#a96b59", "#e76300", "#b9ac70", "#717581", "#92dadd"
+)
+
 .long <- function(table, keys, titles) {
   parts <- lapply(names(titles), function(column) {
     data.frame(table[keys], measure = titles[[column]], value = table[[column]])
@@ -15,6 +20,7 @@ NULL
 #' @inheritParams evaluateCorrection
 #' @param type `"pca"`, `"tsne"` or `"umap"`.
 #' @return A ggplot of at most 2,000 samples, with the batch as colour, and the label as shape if it has up to six.
+#'   Past ten batches, the shapes tell batches apart instead.
 #' @examples
 #' data <- simulateBatches(60, 100)
 #' fixed <- confounded(data$values, data$samples$batch)
@@ -25,14 +31,19 @@ plotCorrection <- function(x, batch = "batch", label = NULL, corrected = NULL, e
   type <- match.arg(type)
   shared <- .evaluation(x, batch, label, corrected, embeddings, assay.type, seed)
   points <- do.call(.call, c("points", shared, kind = type))
-  points$name <- factor(points$name, unique(points$name))
+  titles <- if (type == "pca") paste(points$name, points$across, points$up, sep = "\n") else points$name
+  points$panel <- factor(titles, unique(titles))
   axis <- c(pca = "PC", tsne = "t-SNE", umap = "UMAP")[[type]]
-  shapes <- if (length(unique(points$label)) %in% seq_len(6)) ggplot2::aes(shape = .data$label)
+  place <- seq_along(unique(points$batch)) - 1
+  many <- length(place) > length(.palette)
+  shaped <- if (many) "batch" else if (length(unique(points$label)) %in% seq_len(6)) "label"
+  shapes <- c(16, 17, 15, 18, 3, 4)[if (many) place %/% length(.palette) + 1 else seq_len(6)]
   ggplot2::ggplot(points, ggplot2::aes(.data$x, .data$y, colour = .data$batch)) +
-    ggplot2::geom_point(shapes, alpha = 0.8) +
-    ggplot2::facet_wrap("name", scales = "free") +
-    ggplot2::guides(colour = ggplot2::guide_legend(order = 1)) +
-    ggplot2::labs(x = paste(axis, 1), y = paste(axis, 2)) +
+    ggplot2::geom_point(if (length(shaped)) ggplot2::aes(shape = .data[[shaped]]), alpha = 0.8) +
+    ggplot2::facet_wrap("panel", scales = "free") +
+    ggplot2::scale_colour_manual(values = rep_len(.palette, length(place))) +
+    ggplot2::scale_shape_manual(values = shapes) +
+    ggplot2::labs(x = paste(axis, 1), y = paste(axis, 2), colour = "batch", shape = shaped) +
     ggplot2::theme_bw()
 }
 
@@ -86,6 +97,7 @@ plotStudy <- function(results, type = c("aupr", "size", "gaps")) {
   means <- stats::aggregate(cbind(penalty, value) ~ target + optimizer + step + measure, long, mean)
   ggplot2::ggplot(means, ggplot2::aes(.data$penalty, .data$value, colour = .data$optimizer)) +
     ggplot2::geom_line() +
+    ggplot2::scale_colour_manual(values = .palette) +
     ggplot2::scale_x_log10(guide = ggplot2::guide_axis(angle = 45)) +
     ggplot2::facet_wrap(c("target", "measure"), ncol = length(titles), scales = scales) +
     ggplot2::labs(x = "Penalty", y = "Mean over the splits") +

@@ -54,6 +54,7 @@ class Views:
     batch: pd.Categorical
     label: pd.Categorical | None
     by_name: dict[str, View]  # the uncorrected values come first
+    rows: np.ndarray  # of the AnnData
 
 
 def _filled(values: np.ndarray) -> np.ndarray:
@@ -93,4 +94,4 @@ def views_of(
     for name in as_names(embeddings):
         check_finite(points := as_matrix(part.obsm[name]))
         by_name[name] = View(given := dense_rows(points, slice(None)), _filled(given), True)
-    return Views(design[rows].combined(), None if groups is None else labels(groups.iloc[rows]), by_name)
+    return Views(design[rows].combined(), None if groups is None else labels(groups.iloc[rows]), by_name, rows)

@@ -47,13 +47,13 @@ def mmd(values: np.ndarray, batch: np.ndarray) -> float:
 
 def classify(values: np.ndarray, classes: np.ndarray, strata: np.ndarray, seed: int) -> tuple[float, float, np.ndarray]:
     """The cross-validated accuracies of naive Bayes and a forest, and the forest's votes."""
-    repeats = 3 if len(values) <= SMALL else 1
+    repeats, jobs = (3, 1) if len(values) <= SMALL else (1, -1)
     hits, votes = np.zeros(2), np.zeros((len(values), classes.max() + 1))
     splitter = StratifiedKFold if np.bincount(strata).max() >= FOLDS else KFold
     for repeat in range(repeats):
         with warnings.catch_warnings(action="ignore"):  # rare classes can't fill every fold, and constant genes
             for train, test in splitter(FOLDS, shuffle=True, random_state=seed + repeat).split(values, strata):
-                forest = RandomForestClassifier(60, min_samples_leaf=2, n_jobs=-1, random_state=seed + repeat)
+                forest = RandomForestClassifier(60, min_samples_leaf=2, n_jobs=jobs, random_state=seed + repeat)
                 chances = forest.fit(values[train], classes[train]).set_params(n_jobs=1).predict_proba(values[test])
                 votes[np.ix_(test, forest.classes_)] += chances
                 guesses = GaussianNB().fit(values[train], classes[train]).predict(values[test])

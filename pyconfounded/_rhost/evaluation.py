@@ -58,7 +58,8 @@ def points(data: dict[str, Any], kind: str, random_state: int, **keys: Any) -> p
     groups = {"batch": views.batch} | ({} if views.label is None else {"label": views.label})
     points = {name: project(kind, view.values, random_state) for name, view in views.by_name.items()}
     return pd.concat(
-        [pd.DataFrame({"name": name, "x": xy[:, 0], "y": xy[:, 1], **groups}) for name, xy in points.items()]
+        pd.DataFrame({"name": name, "x": xy[:, 0], "y": xy[:, 1], "across": across, "up": up, **groups})
+        for name, (xy, (across, up)) in points.items()
     )
 
 

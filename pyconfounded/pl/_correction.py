@@ -8,8 +8,9 @@ from anndata import AnnData
 
 from .._anndata.inputs import Names
 from .._anndata.views import RAW, views_of
+from .._core.design import as_names
 from .._core.messages import require
-from ._style import colours, grid, in_order, text
+from ._style import PALETTE, colours, grid, in_order, text
 
 _PANELS = {
     "batch_forest": ("Batch accuracy\n(chance is best)", "batch_chance"),
@@ -28,12 +29,12 @@ def comparison(table: pd.DataFrame) -> np.ndarray:
     axes = grid(1, len(shown), 1.9, 1.2 + 0.3 * len(table), sharey=True)[0]
     for ax, column in zip(axes, shown, strict=True):
         bars = ax.barh(
-            range(len(table)), table[column], color=["0.65" if name == RAW else "C0" for name in table.index]
+            range(len(table)), table[column], color=["0.65" if name == RAW else PALETTE[0] for name in table.index]
         )
         ax.bar_label(bars, [f"{value:.2f}" for value in table[column]], padding=2, fontsize="small")
         title, chance = _PANELS[column]
         if chance:
-            ax.axvline(table[chance].iloc[0], color="C3", linestyle="--", linewidth=1)
+            ax.axvline(table[chance].iloc[0], color="black", linestyle="--", linewidth=1)
         ax.set(xlim=(0, 1.25), xticks=[0, 0.5, 1])
         ax.set_title(title, fontsize="medium")
         ax.spines[["top", "right"]].set_visible(False)
@@ -57,7 +58,7 @@ def gene(
             ax.scatter(at + rng.uniform(-0.25, 0.25, len(part)), part, 8, color=colour, alpha=0.6, linewidths=0)
         ax.boxplot(parts, positions=range(len(parts)), showfliers=False, widths=0.6, medianprops={"color": "black"})
         ax.set_xticks(range(len(parts)), map(text, batches), rotation=90)
-        ax.set_title(text(title))
+        ax.set(title=text(title), xlabel=text(" & ".join(as_names(batch_key))))
     axes[0].set_ylabel(text(name))
     return axes
 
@@ -70,9 +71,11 @@ def losses(fitted: Any, key: str = "confounded") -> np.ndarray:
         )
     curves = fitted.uns[key]["losses"] if isinstance(fitted, AnnData) else fitted.losses_
     if not any(map(len, curves.values())):
-        raise ValueError("There are no losses: the adversary trains only on a batch effect in 300 samples or more.")
+        raise ValueError(
+            "There are no losses: the adversary trains only on 300 or more cells that clearly share states."
+        )
     axes = grid(1, len(curves), 3, 2.8)[0]
     for ax, (name, curve) in zip(axes, curves.items(), strict=True):
         ax.plot(np.arange(len(curve)) * (1 if "ae_loss" in curves else 10), curve, linewidth=0.8)
-        ax.set(title=name, xlabel="Step")
+        ax.set(title=name, xlabel="Step", ylabel="Loss")
     return axes

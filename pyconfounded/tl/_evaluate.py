@@ -1,18 +1,22 @@
 """Measure a design and a correction."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from anndata import AnnData
 
 from .._anndata.inputs import Names, design_of
-from .._anndata.views import RAW, View, groups_of, views_of
+from .._anndata.views import RAW, Views, groups_of, views_of
 from .._core.design import check_batches, cross_table
+from .._core.devices import plain_torch
 from .._core.messages import listed, warn
-from .._metrics import design, scores
+from .._metrics import design, harm, scores, variance
+from .._residual import composition
 
-SAMPLES = 2000
+SAMPLES, FEWEST_SAMPLES = 2000, 4
 CLASSIFIED_VALUES = 2**22
 
 
@@ -28,32 +32,58 @@ def check_design(adata: AnnData, batch_key: Names, label_key: str) -> design.Des
     return design.check(cross_table(batch, groups))
 
 
-def _score(view: View, raw: View, batch: np.ndarray, label: np.ndarray | None, seed: int) -> dict[str, Any]:
-    strata = np.zeros_like(batch) if label is None else label
-    cells, values = batch * (strata.max() + 1) + strata, view.values
-    genes = np.sort(
-        np.argsort(-(values if view.is_embedding else raw.values).var(0))[: CLASSIFIED_VALUES // len(batch)]
-    )
-    bayes, forest, votes = scores.classify(values[:, genes], batch, cells, seed)
-    points = values if view.is_embedding else scores.leading_components(values[:, genes], seed)
-    neighbour_leak, transfer = scores.neighbourhoods(points, batch, strata)
-    accuracies = (np.nan, np.nan) if label is None else scores.classify(values[:, genes], label, cells, seed)[:2]
-    return {
-        "mse": np.nan if view.is_embedding else np.nanmean(np.square(view.given - raw.given, dtype=float)),
-        "mmd": scores.mmd(values, batch),
-        "batch_bayes": bayes,
-        "batch_forest": forest,
-        "batch_chance": np.bincount(batch).max() / len(batch),
-        "label_bayes": accuracies[0],
-        "label_forest": accuracies[1],
-        "label_chance": np.nan if label is None else np.bincount(label).max() / len(label),
-        "forest_leak": scores.leak(votes, batch, strata),
-        "neighbour_leak": neighbour_leak,
-        "transfer": np.nan if label is None else transfer,
-        "detail": np.nan if view.is_embedding else scores.detail(raw.values, values, cells),
-        "below_chance": scores.below_chance(min(bayes, forest), batch),
-        "n_samples": len(batch),
-    }
+def _variable_genes(values: np.ndarray) -> np.ndarray:
+    return np.sort(np.argsort(-values.var(0))[: CLASSIFIED_VALUES // len(values)])
+
+
+def _accuracies(
+    values: np.ndarray, classes: np.ndarray | None, cells: np.ndarray, seed: int
+) -> tuple[float, float, np.ndarray | None]:
+    if classes is None or len(values) < 2 * scores.FOLDS:
+        return np.nan, np.nan, None
+    return scores.classify(values, classes, cells, seed)
+
+
+def _scores(views: Views, seed: int) -> Iterator[dict[str, Any]]:
+    batch, label = views.batch.codes.astype(int), None if views.label is None else views.label.codes.astype(int)
+    strata, raw = np.zeros_like(batch) if label is None else label, views.by_name[RAW]
+    cells, genes = batch * (strata.max() + 1) + strata, _variable_genes(raw.values)
+    state = harm.states(raw.values[:, genes], batch, strata, seed, same=_alike(raw.values, batch, strata, seed))
+    before = scores.leading_components(raw.values[:, genes], seed)
+    for view in views.by_name.values():
+        values = view.values[:, _variable_genes(view.values) if view.is_embedding else genes]
+        points = view.values if view.is_embedding else scores.leading_components(values, seed)
+        bayes, forest, votes = _accuracies(values, batch, cells, seed)
+        accuracies = _accuracies(values, label, cells, seed)
+        neighbour_leak, transfer = scores.neighbourhoods(points, batch, strata)
+        harms = harm.harms(state, before, points, batch, label)
+        yield {
+            "mse": np.nan if view.is_embedding else np.nanmean(np.square(view.given - raw.given, dtype=float)),
+            "mmd": scores.mmd(view.values, batch),
+            "batch_bayes": bayes,
+            "batch_forest": forest,
+            "batch_chance": np.bincount(batch).max() / len(batch),
+            "label_bayes": accuracies[0],
+            "label_forest": accuracies[1],
+            "label_chance": np.nan if label is None else np.bincount(label).max() / len(label),
+            "forest_leak": np.nan if votes is None else scores.leak(votes, batch, strata),
+            "neighbour_leak": neighbour_leak,
+            "transfer": np.nan if label is None else transfer,
+            "detail": np.nan if view.is_embedding else scores.detail(raw.values, view.values, cells),
+            "below_chance": scores.below_chance(min(bayes, forest), batch),
+            "n_samples": len(batch),
+            **harms,
+            "over_corrected": view is not raw and any(harms[name] > limit for name, limit in harm.LIMITS.items()),
+        }
+
+
+@plain_torch()
+def _alike(values: np.ndarray, batch: np.ndarray, strata: np.ndarray, seed: int) -> bool:
+    """Whether these are bulk samples of one kind, by the rule of `composition="auto"`."""
+    logs, groups = torch.as_tensor(values), torch.as_tensor(variance.indicators(strata)).float()
+    types = composition.types_differ(logs, torch.as_tensor(batch), groups, torch.Generator().manual_seed(seed))
+    taken = composition.choose("auto", logs, len(logs), batch.max() + 1, has_zeros=values.min() == 0, has_types=types)
+    return taken.name == "same"
 
 
 def evaluate(
@@ -90,11 +120,11 @@ def evaluate(
     A row for `"uncorrected"` and for each layer and embedding. docs/evaluation.md defines the columns.
     """
     views = views_of(adata, batch_key, label_key, layers, embeddings, layer, SAMPLES, random_state)
-    if len(views.batch) < 2 * scores.FOLDS:
-        raise ValueError(f"Cross-validation needs {2 * scores.FOLDS} samples, and there are {len(views.batch)}.")
-    batch, label = views.batch.codes.astype(int), None if views.label is None else views.label.codes.astype(int)
-    rows = {name: _score(view, views.by_name[RAW], batch, label, random_state) for name, view in views.by_name.items()}
-    table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("name")
+    if len(views.batch) < FEWEST_SAMPLES:
+        raise ValueError(
+            f"A correction is judged on {FEWEST_SAMPLES} samples or more, and there are {len(views.batch)}."
+        )
+    table = pd.DataFrame(_scores(views, random_state), pd.Index(list(views.by_name), name="name"))
     if table["below_chance"].any():
         warn(
             f"The batch accuracy of {listed(table.index[table['below_chance']])} is below chance. That is an artefact, "

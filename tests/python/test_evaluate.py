@@ -1,7 +1,8 @@
-"""Metrics, the design check, the comparison, plots and the report."""
+"""Metrics, the design check, the comparison and plots."""
 
-from html.parser import HTMLParser
+import sys
 from itertools import combinations
+from types import SimpleNamespace
 
 import anndata as ad
 import matplotlib.pyplot as plt
@@ -10,13 +11,14 @@ import pandas as pd
 import pytest
 from helpers import dense
 from scipy import stats
+from sklearn.decomposition import PCA
 from sklearn.metrics.pairwise import rbf_kernel
 
 import pyconfounded as pc
 from pyconfounded._metrics import scores
 from pyconfounded.tl import _evaluate
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*below chance")
+pytestmark = pytest.mark.filterwarnings("ignore:.*below chance", "ignore:The network")
 
 
 def test_scores_of_known_matrices(bulk):
@@ -117,7 +119,8 @@ def test_compare_gives_counts_for_counts(counts):
     assert table.loc["combat", "mmd"] < 0.6 * table.loc["uncorrected", "mmd"]
 
 
-def test_plots_show_every_sample_and_odd_names(bulk):
+def test_plots_show_every_sample_and_odd_names(bulk, monkeypatch):
+    monkeypatch.setitem(sys.modules, "umap", SimpleNamespace(UMAP=lambda **_: PCA(2)))  # it compiles for a minute
     bulk.obs["batch"] = bulk.obs["batch"].cat.rename_categories(["$\\oops$", "_hidden", "c"])
     pc.pp.confounded(bulk, method=pc.Paper(iterations=3))
     for plot in (pc.pl.pca, pc.pl.tsne, pc.pl.umap):
@@ -130,30 +133,8 @@ def test_plots_show_every_sample_and_odd_names(bulk):
     np.testing.assert_array_equal(
         pc.pl.losses(bulk)[0].lines[0].get_ydata(), bulk.uns["confounded"]["losses"]["ae_loss"]
     )
+    share = PCA(1).fit(bulk.X).explained_variance_ratio_[0]
+    assert pc.pl.pca(bulk)[0, 0].get_xlabel() == f"PC 1 ({share:.0%} of variance)"
     table = pc.tl.evaluate(bulk)
     assert [bar.get_width() for bar in pc.pl.comparison(table)[0].patches] == list(table["batch_forest"])
     plt.close("all")
-
-
-def tags_of(page):
-    tags, parser = [], HTMLParser()
-    parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
-    parser.feed(page)
-    return tags
-
-
-@pytest.mark.parametrize(
-    ("linear", "headline"), [(0, "There is no clear batch effect"), (1, "“&lt;i&gt;best” removes")]
-)
-def test_report_opens_with_a_verdict_and_escapes_names(linear, headline, tmp_path):
-    adata = pc.datasets.simulate(120, 60, linear=linear)
-    adata.obs["<b>"] = adata.obs.pop("batch").cat.rename_categories(["<script>alert(1)</script>", "{{ 7 * 7 }}"])
-    methods = {"<i>best": "truth", "noise": lambda data: np.random.default_rng(0).normal(size=data.shape)}
-    pc.tl.report(adata, "<b>", "label", path=tmp_path / "report.html", methods=methods)
-    page = (tmp_path / "report.html").read_text("utf-8")
-    tags = tags_of(page)
-    assert headline in page.split("</h1>")[0]
-    assert "{{ 7 * 7 }}" in page
-    assert not {"script", "b", "i", "link"} & {tag for tag, _ in tags}
-    assert [attributes["src"][:15] for tag, attributes in tags if tag == "img"] == ["data:image/png;"] * 3
-    assert "noise" not in adata.layers

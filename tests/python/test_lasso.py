@@ -85,7 +85,7 @@ def test_test_rows_reach_nothing_but_their_own_score(correct):
     }
     adata.X[adata.obs["type"] == "b"] += np.linspace(-9, 9, 20)
     before = pc.tl.lasso_study(adata, "y", **options).query("held_out == 'a'")
-    adata.X[adata.obs["type"] == "a"] = np.random.default_rng(1).normal(50, 9, (80, 20))
+    adata.X[adata.obs["type"] == "a"] = np.random.default_rng(1).normal(5, 9, (80, 20))
     after = pc.tl.lasso_study(adata, "y", **options).query("held_out == 'a'")
     pd.testing.assert_frame_equal(*(rows.drop(columns=["aupr_test", "seconds"]) for rows in (before, after)))
     assert before["aupr_test"].max() > 0.7 > after["aupr_test"].max()

@@ -1,0 +1,137 @@
+"""The report: its test, its check for over-correction, its evidence and its page."""
+
+from html.parser import HTMLParser
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import pyconfounded as pc
+from pyconfounded._metrics import samples, variance
+from pyconfounded._metrics.permutation import batch_test
+from pyconfounded.tl import _report
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*below chance")
+
+
+def p_value(values, batch, strata=None, amounts=None):
+    none = np.zeros((len(batch), 0))
+    return batch_test(
+        values, batch, batch * 0 if strata is None else strata, none if amounts is None else amounts, 0
+    ).p_value
+
+
+def correlated(rng, count):
+    return rng.normal(size=(count, 3)) @ rng.normal(size=(3, 80)) + rng.normal(size=(count, 80))
+
+
+def centred(adata):
+    return adata.X - adata.to_df().groupby(adata.obs["batch"], observed=True).transform("mean").to_numpy()
+
+
+@pytest.fixture
+def verdict(tmp_path, monkeypatch):
+    monkeypatch.setattr(_report, "_pictures", lambda *_: {})
+
+    def verdict(values, batch, label=None, methods=centred):
+        obs = pd.DataFrame({"batch": batch, "label": label}).astype(str).rename(index=str)
+        key = None if label is None else "label"
+        return pc.tl.report(ad.AnnData(values, obs), "batch", key, methods=methods, path=tmp_path / "r.html").attrs[
+            "verdict"
+        ]
+
+    return verdict
+
+
+def test_composition_alone_raises_few_alarms_and_a_shift_or_a_spread_many():
+    rng, batch, group = np.random.default_rng(0), np.arange(16) // 8, np.array([0] * 5 + [1] * 3 + [0] * 3 + [1] * 5)
+    draws = [correlated(rng, 16) + np.outer(group, rng.normal(0, 3, 80)) for _ in range(40)]
+    assert sum(p_value(values, batch, group) <= 0.05 for values in draws) <= 5
+    assert all(p_value(values + np.outer(batch, rng.normal(0, 3, 80)), batch, group) <= 0.05 for values in draws[:5])
+    assert p_value(rng.normal(size=(16, 80)) * (1 + batch[:, None]), batch) <= 0.05
+
+
+def test_a_protected_amount_is_no_batch_effect():
+    rng, batch = np.random.default_rng(0), np.arange(30) // 15
+    age = (rng.normal(size=30) + 2 * batch)[:, None]
+    values = correlated(rng, 30) + age * rng.normal(0, 2, 80)
+    assert p_value(values, batch) <= 0.05 < p_value(values, batch, amounts=age)
+
+
+def test_ties_are_scipys_anova():
+    rng, group = np.random.default_rng(0), np.arange(21) % 3
+    points = rng.normal(size=(21, 4)) + group[:, None] / 3
+    expected = stats.f_oneway(*(points[group == code] for code in range(3))).pvalue
+    np.testing.assert_allclose(variance.ties(points, variance.indicators(group))[1], expected)
+
+
+def test_shares_of_known_variances():
+    rng, batch, group = np.random.default_rng(0), np.arange(2000) % 2, np.arange(2000) // 1000
+    values = rng.normal(size=(2000, 20)) + 2 * batch[:, None] + 2 * np.sqrt(2) * group[:, None]
+    found = variance.shares(values, batch, variance.indicators(group))
+    assert found == pytest.approx({"batch": 0.25, "biology": 0.5, "chance": 0.5 / 1998}, rel=0.05)
+
+
+def test_a_small_or_confounded_design_is_not_called_clean(verdict):
+    rng, batch = np.random.default_rng(0), np.arange(6) // 3
+    values = correlated(rng, 6) + np.outer(batch, rng.normal(0, 9, 80))
+    assert verdict(values, batch).startswith("This design is too small to tell")
+    assert "p = 0.1, from 10 shuffles" in verdict(values, batch)
+    assert verdict(values, batch, batch).startswith("Batch and biology are confounded")
+
+
+def test_a_method_that_merges_a_time_course_is_never_best(verdict):
+    rng, batch = np.random.default_rng(0), np.arange(600) // 150
+    time = 0.2 * batch + rng.uniform(0, 0.4, 600)
+    rates = np.exp(rng.normal(-1, 0.5, 150) + rng.normal(0, 3, 150) * (time[:, None] - 0.5))
+    text = verdict(np.log1p(rng.poisson(rates)), batch)
+    assert "no method tried" in text
+    assert "Over-correcting, as biology was lost or merged: 'centred'" in text
+
+
+def test_lost_structure_is_flagged_and_a_sound_correction_is_not(bulk):
+    bulk.layers["shuffled"] = np.random.default_rng(0).permutation(bulk.layers["truth"])
+    for label in ("label", None):
+        table = pc.tl.evaluate(bulk, "batch", label, layers=["truth", "shuffled"])
+        assert list(table["over_corrected"]) == [False, False, True]
+        assert table.loc["shuffled", "structure_lost"] > 0.5
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_spoilt_and_a_swapped_sample_are_found_and_no_other(seed):
+    adata = pc.datasets.simulate(30, 300, random_state=seed)
+    batch, label = (adata.obs[key].cat.codes.to_numpy(copy=True) for key in ("batch", "label"))
+    design = np.hstack([variance.indicators(batch), variance.indicators(label)])
+    assert samples.outliers(adata.X, design).empty
+    assert samples.swaps(adata.X, batch, label).empty
+    true, label[4] = label[4], (label[4] + 1) % 3
+    assert samples.swaps(adata.X, batch, label)["like"].to_dict() == {4: true}
+    adata.X[9] += np.random.default_rng(0).normal(0, 1, 300)
+    assert list(samples.outliers(adata.X, design).index) == [9]
+
+
+def tags_of(page):
+    tags, parser = [], HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
+    parser.feed(page)
+    return tags
+
+
+@pytest.mark.parametrize(
+    ("linear", "headline"), [(0, "There is no clear batch effect"), (1, "“&lt;i&gt;best” removes")]
+)
+def test_the_page_opens_with_a_verdict_and_escapes_names(linear, headline, tmp_path):
+    adata = pc.datasets.simulate(60, 60, linear=linear)
+    adata.obs["<b>"] = adata.obs.pop("batch").cat.rename_categories(["<script>alert(1)</script>", "{{ 7 * 7 }}"])
+    adata.var_names = "<i>" + adata.var_names
+    methods = {"<i>best": "truth", "noise": lambda data: np.random.default_rng(0).normal(size=data.shape)}
+    pc.tl.report(adata, "<b>", "label", path=tmp_path / "report.html", methods=methods)
+    page = (tmp_path / "report.html").read_text("utf-8")
+    tags = tags_of(page)
+    assert headline in page.split("</h1>")[0]
+    assert "{{ 7 * 7 }}" in page
+    assert not {"script", "b", "i", "link"} & {tag for tag, _ in tags}
+    assert [attributes["src"][:15] for tag, attributes in tags if tag == "img"] == ["data:image/png;"] * (2 + linear)
+    assert "noise" not in adata.layers
