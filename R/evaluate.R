@@ -70,7 +70,7 @@ writeReport <- function(x, batch = "batch", label = NULL, path = "report.html",
                         embeddings = NULL, assay.type = NULL, seed = NULL) {
   shared <- .evaluation(x, batch, label, corrected, embeddings, assay.type, seed, protect)
   result <- do.call(.call, c("report", shared, list(methods = as.list(methods), path = .path(path))))
-  invisible(structure(result$table, verdict = result$verdict))
+  invisible(structure(result$table, verdict = result$verdict, p_value = result$p_value))
 }
 
 #' Check how confounded batch and biology are

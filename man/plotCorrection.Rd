@@ -39,6 +39,7 @@ that \code{\link[=set.seed]{set.seed()}} makes the call repeatable.}
 }
 \value{
 A ggplot of at most 2,000 samples, with the batch as colour, and the label as shape if it has up to six.
+Past ten batches, the shapes tell batches apart instead.
 }
 \description{
 Draw samples before and after correction

@@ -109,6 +109,10 @@ class Chain:
             own = self._rows(rows, codes, at, crossed, sizes)
             order = own.batch.argsort(stable=True)
             local = replace(settings, reference=None if at else settings.reference, genes=settings.genes or not last)
+            if at:
+                counts = pd.crosstab(key.codes, keys[at - 1].codes).to_numpy()
+                whole = (counts == counts.sum(0)) & (counts == counts.sum(1, keepdims=True))
+                local.settled = torch.as_tensor(whole.any(1), device=values.device)
             stage, found = (
                 LinearStage.fit(values[order], own[order], subject[order], local)
                 if settings.linear

@@ -39,7 +39,7 @@ def compare(data: dict[str, Any], methods: list[str], **options: Any) -> pd.Data
 def report(data: dict[str, Any], methods: list[str], **options: Any) -> dict[str, Any]:
     adata, named = _with_given(data, methods)
     table = tl.report(adata, methods=named, **options)
-    return {"table": table.reset_index(), "verdict": table.attrs["verdict"]}
+    return {"table": table.reset_index(), **table.attrs}
 
 
 def design(columns: dict[str, Any], **keys: Any) -> dict[str, Any]:

@@ -29,6 +29,17 @@ def test_a_version_1_model_gives_its_stored_output(name, tmp_path):
         assert close.mean() > 0.997
 
 
+@pytest.mark.parametrize("name", ["linear", "latent", "paper"])
+def test_a_version_2_model_gives_its_stored_output(name):
+    stored, model = (
+        ad.read_h5ad(FIXTURES / "v2" / f"{name}.h5ad"),
+        pc.Confounded.load(FIXTURES / "v2" / f"{name}.safetensors"),
+    )
+    fixed = model.transform(stored.X, batch=stored.obs["batch"])
+    assert np.isclose(dense(fixed), dense(stored.layers["confounded"]), rtol=1e-3, atol=1e-3).mean() > 0.997
+    assert not np.allclose(dense(fixed), dense(stored.X), atol=0.1)
+
+
 def test_format_1_still_opens():
     stored, model = ad.read_h5ad(FIXTURES / "result_v1.h5ad"), pc.Confounded.load(FIXTURES / "model_v1.safetensors")
     fixed = model.transform(stored.X, batch=stored.obs["batch"], protect=stored.obs["label"])

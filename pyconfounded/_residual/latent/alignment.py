@@ -119,7 +119,7 @@ def _align_linked(
     seen = signature(values, states, rows, target, coverage)
     # Depth lies along the axes, and would hide a difference in detection, so that is judged inside clusters alone.
     flips = signature(pattern, clusters, rows, target, coverage).exceeds(settings.CLEAR_SIGNATURE)
-    if not seen.found and not (
+    if not seen.found(request.settled) and not (
         flips and signature(pattern, states, rows, target, coverage).exceeds(settings.CLEAR_SIGNATURE)
     ):
         axes = _axes(values, rows, Target(torch.eye(len(sizes), device=values.device)), request)

@@ -21,10 +21,9 @@ class Signature:
     ratios: Tensor  # for each batch, of its squared size to what sampling noise gives
     squares: Tensor  # batches x genes, less the noise
 
-    @property
-    def found(self) -> bool:
-        """Faintly in the average batch that may move, or clearly in any."""
-        moving = self.ratios[self.ratios > 0]
+    def found(self, settled: Tensor | None) -> bool:
+        """Faintly in the average batch that may move, or clearly in any. `settled` ones would dilute that average."""
+        moving = self.ratios[self.ratios > 0 if settled is None else (self.ratios > 0) & ~settled]
         return self.exceeds(settings.CLEAR_SIGNATURE) or bool(
             moving.mean() > settings.FAINT_SIGNATURE + 3 * (2 / self.squares.shape[1]) ** 0.5
         )
