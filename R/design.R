@@ -29,21 +29,26 @@
   is.character(given) && length(given) != ncol(values) && (length(given) == 1 || any(given %in% names(table)))
 }
 
-# A model matrix's columns, without its intercept. A factor's indicators become one grouping again.
+# A factor's indicators as one grouping again. Any other term's columns stay as they are.
+.ofTerm <- function(part) {
+  if (ncol(part) == 1 || !all(part %in% 0:1) || any(rowSums(part) > 1)) {
+    return(part)
+  }
+  matrix(c("baseline", colnames(part))[part %*% seq_len(ncol(part)) + 1], dimnames = list(
+    rownames(part), colnames(part)[1]
+  ))
+}
+
+# A model matrix's columns, without its intercept.
 .ofModelMatrix <- function(given, role) {
   if (is.null(colnames(given))) colnames(given) <- paste0(role, seq_len(ncol(given)))
   terms <- if (is.null(attr(given, "assign"))) seq_len(ncol(given)) else attr(given, "assign")
   columns <- list()
   for (term in unique(terms)) {
-    part <- given[, terms == term, drop = FALSE]
-    if (ncol(part) > 1 && all(part %in% 0:1) && all(rowSums(part) <= 1)) {
-      part <- matrix(c("baseline", colnames(part))[part %*% seq_len(ncol(part)) + 1], dimnames = list(
-        rownames(part), colnames(part)[1]
-      ))
-    }
-    for (name in colnames(part)) if (length(unique(part[, name])) > 1) columns[[name]] <- part[, name]
+    part <- .ofTerm(given[, terms == term, drop = FALSE])
+    for (name in colnames(part)) columns[[name]] <- part[, name]
   }
-  columns
+  Filter(function(column) length(unique(column)) > 1, columns)
 }
 
 # A formula of plain columns is their names. Anything further is worked out as a model matrix.

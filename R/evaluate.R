@@ -45,7 +45,7 @@
 #' @return A data frame with a row for the input and for each correction. `forest_leak` and `neighbour_leak` run from 0,
 #'   where the batch is hidden, to 1. `transfer` is the accuracy of labels carried between batches, and `detail` the
 #'   correlation with the input within batch and label. The classifiers' accuracies stand beside their chance levels.
-#'   `writeReport()` returns it invisibly, with the attribute `verdict`.
+#'   `writeReport()` returns it invisibly, with the attributes `verdict` and `p_value`.
 #' @examples
 #' data <- simulateBatches(60, 100)
 #' compareCorrections(data$values, data$samples$batch, data$samples$label, methods = "confounded")

@@ -10,7 +10,7 @@
 #' @param optimizers Of `"liblinear"`, `"glmnet"`, `"sgd"`, `"torch"` (a faster `"sgd"`), `"sgd_constant"`,
 #'   `"sgd_optimal"`, `"sgd_invscaling"` and `"sgd_adaptive"`.
 #' @param covariates Columns that are further features.
-#' @param filter.groups Keep only the groups with at least 15, and at least 5%, positives.
+#' @param filter.groups Keep only the groups with more than 15, and more than 5%, positives.
 #' @param penalties A grid for every optimizer, as glmnet's lambda. The default is each one's published grid.
 #' @param folds,repeats The folds, and how many times they are drawn.
 #' @param correct,batch `"confounded"` or `"combat"`, fitted inside each fold, and the batch.

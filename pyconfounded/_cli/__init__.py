@@ -19,8 +19,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         if stop.name in ("SIGTERM", "SIGHUP") and signal.getsignal(stop) != signal.SIG_IGN
     ]
     before = {stop: signal.signal(stop, signal.default_int_handler) for stop in stops}
+    from .._core.memory import memory_named
+
     try:
-        with spoken_in("cli"), warnings.catch_warnings(action="default", category=UserWarning):
+        with (
+            memory_named(getattr(args, "input", "this data")),
+            spoken_in("cli"),
+            warnings.catch_warnings(action="default", category=UserWarning),
+        ):
             warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
             import_module(f".{args.command}", __name__).run(args)
     except (ValueError, OSError, MemoryError, ImportError) as error:

@@ -147,7 +147,7 @@ def _study(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", type=Path, required=True, metavar="DIR", help="kept as it goes: run again to resume")
     add("--label", type=_names, action="extend", required=True, metavar="COLUMNS", help="binary, one per target")
     add("--stratify", metavar="COLUMN", help="groups, such as cancer types, which stratify and are features")
-    add("--filter-groups", action="store_true", help="keep the groups with at least 15, and 5%%, positives")
+    add("--filter-groups", action="store_true", help="keep the groups with over 15, and over 5%%, positives")
     _list(parser, "--covariates", help="further features")
     _list(parser, "--optimizers", metavar="NAMES", help="default: liblinear,sgd; also glmnet, torch, sgd_optimal, ...")
     add("-b", "--batch", metavar="COLUMN", help="the batch, for the next two")

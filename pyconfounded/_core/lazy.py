@@ -1,5 +1,6 @@
 """A matrix on disk or in dask, read a block of rows at a time."""
 
+import zlib
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -8,7 +9,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from .matrix import Matrix, check_finite, in_memory, slices, stack
+from .messages import one_line
 
+READ_ERRORS = OSError, RuntimeError, EOFError, zlib.error  # of h5py, and of Zarr's codecs
 STREAM_VALUES = 2**24  # stored ones
 
 
@@ -34,7 +37,16 @@ class Lazy:
             raise ValueError(f"Expected a matrix of samples x genes, but its shape is {self.shape}.")
 
     def _read(self, part: slice) -> Matrix:
-        block = self.source[part]
+        try:
+            block = self.source[part]
+            if sp.issparse(block):
+                block.check_format()
+        except (*READ_ERRORS, IndexError, ValueError) as error:
+            element = getattr(self.source, "group", self.source)
+            name = element.file.filename if hasattr(element, "file") else getattr(element, "store", "The matrix")
+            raise ValueError(
+                f"{name} is damaged, or can't be read ({one_line(error)}). Copy or write it afresh."
+            ) from error
         block = in_memory(block.compute() if is_dask(block) else block)
         if self._checked:
             check_finite(block)

@@ -72,6 +72,11 @@ def listed(names: Iterable[object], most: int = 5) -> str:
     return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
 
 
+def one_line(error: BaseException) -> str:
+    """A library's message, short enough to be a part of ours."""
+    return " ".join(str(error).split())[:200] or type(error).__name__
+
+
 def require(name: object, known: Iterable[object], kind: str) -> None:
     """Raise an error with the closest names unless `name` is among those `known`."""
     known = [other for other in known if other is not None]

@@ -1,18 +1,17 @@
 """Read the files that people have."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import pandas as pd
 from anndata import AnnData
 
 from .._core.design import as_names
 from .._core.files import PathLike, existing
+from .._core.memory import memory_named
 from .._core.messages import log, require, warn
 from .._core.spelling import arg
-from . import stores
+from . import stores, tenx
 from .tables.layout import Roles
 from .tables.sheet import Sheet, spelt_two_ways
 from .tables.table import Table, ending, read_grid
@@ -24,22 +23,11 @@ class Source:
     table: Table | None
 
 
-def _read_10x(path: Path) -> AnnData:
-    import scanpy as sc
-
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return sc.read_10x_mtx(path, make_unique=False) if path.is_dir() else sc.read_10x_h5(path)
-    except (OSError, KeyError, ValueError, EOFError) as error:
-        wanted = "matrix.mtx.gz, features.tsv.gz and barcodes.tsv.gz" if path.is_dir() else "a feature-barcode matrix"
-        raise ValueError(f"{path.name} is no whole Cell Ranger output: it must hold {wanted}. ({error})") from error
-
-
 def open_source(
     path: PathLike, samples: PathLike | pd.DataFrame | None, roles: Roles, decimal: str | None, *, lazy: bool
 ) -> Source:
     """With `lazy`, the matrices of h5ad and Zarr stay on disk."""
-    path, table, sheet = existing(path), None, None
+    path, table, sheet, design = existing(path), None, None, roles.design
     require(roles.genes_in or "rows", ("rows", "columns"), f"{arg('genes_in')}")
     require(decimal or ".", (".", ","), "decimal mark")
     if samples is not None:
@@ -54,12 +42,12 @@ def open_source(
                 f"{path.name} is no table, so leave out {arg('genes')}, {arg('metadata')}, {arg('genes_in')} and "
                 f"{arg('decimal')}."
             )
-        adata = stores.read(path, lazy=lazy) if stores.is_store(path) else _read_10x(path)
+        adata = stores.read(path, lazy=lazy) if stores.is_store(path) else tenx.read(path)
         log.info(f"{path.name}: {adata.n_obs:,} samples and {adata.n_vars:,} genes.")
     else:
         table, adata = Table.read(path, roles, sheet, decimal)
     if sheet is not None:
-        adata.obs = sheet.join(adata.obs, path.name)
+        adata.obs = sheet.join(adata.obs, path.name, design)
     return Source(adata, table)
 
 
@@ -91,7 +79,8 @@ def read(
     backed
         Leave the matrices of h5ad or Zarr on disk, for `pp.confounded(..., out=)`.
     """
-    source = open_source(path, samples, Roles(as_names(genes), as_names(metadata), genes_in), decimal, lazy=backed)
+    with memory_named(path):
+        source = open_source(path, samples, Roles(as_names(genes), as_names(metadata), genes_in), decimal, lazy=backed)
     if source.table or samples is not None:
         for _, column in source.adata.obs.items():
             if column.nunique() <= len(column) / 2 and (message := spelt_two_ways(column)):

@@ -17,8 +17,9 @@ from anndata import AnnData, read_h5ad, read_zarr, settings
 from anndata.io import read_elem, sparse_dataset, write_elem
 
 from .._core.files import PathLike, is_zarr
-from .._core.lazy import Lazy, is_dask, is_lazy, stream_blocks
+from .._core.lazy import READ_ERRORS, Lazy, is_dask, is_lazy, stream_blocks
 from .._core.matrix import Matrix
+from .._core.messages import one_line
 
 CHUNK_VALUES = 2**18
 _SMALL = ("obs", "var", "obsm", "varm", "obsp", "varp", "uns")
@@ -74,8 +75,10 @@ def read(path: Path, *, lazy: bool) -> AnnData:
                 rest = {key: read_elem(root["raw"][key]) for key in ("var", "varm") if key in root["raw"]}
                 parts["raw"] = {"X": _on_disk(root["raw/X"]), **rest}
             return AnnData(_on_disk(root["X"]) if "X" in root else None, **parts)
-    except (OSError, KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"{path.name} is damaged, or holds no AnnData ({error}). Copy or write it afresh.") from error
+    except (*READ_ERRORS, LookupError, TypeError, ValueError) as error:
+        raise ValueError(
+            f"{path.name} is damaged, or holds no AnnData ({one_line(error)}). Copy or write it afresh."
+        ) from error
 
 
 def _element(matrix: Any) -> Any:

@@ -32,13 +32,13 @@ def binary(column: pd.Series) -> np.ndarray:
 
 
 def in_valid_groups(truth: np.ndarray, groups: pd.Series, name: str) -> np.ndarray:
-    """The labels, made unknown outside the groups that have at least 15, and at least 5%, positives."""
+    """The labels, made unknown outside the groups that have more than 15, and more than 5%, positives."""
     grouped = pd.Series(truth).groupby(np.asarray(groups, object))
-    valid = (grouped.transform("sum") >= MIN_POSITIVES) & (grouped.transform("mean") >= MIN_SHARE)
+    valid = (grouped.transform("sum") > MIN_POSITIVES) & (grouped.transform("mean") > MIN_SHARE)
     if not valid.any():
         most = int(max(grouped.sum(), default=0))
         raise ValueError(
-            f"No {groups.name!r} has at least {MIN_POSITIVES}, and {MIN_SHARE:.0%}, positives for {name!r}. The most "
+            f"No {groups.name!r} has more than {MIN_POSITIVES}, and {MIN_SHARE:.0%}, positives for {name!r}. The most "
             f"is {most}. Choose a commoner target."
         )
     return np.where(valid, truth, np.nan)

@@ -28,9 +28,11 @@ def _with_given(data: dict[str, Any], methods: list[str]) -> tuple[AnnData, dict
     }
 
 
-def compare(data: dict[str, Any], methods: list[str], **options: Any) -> pd.DataFrame:
+def compare(data: dict[str, Any], methods: list[str], protect: Any = (), **options: Any) -> pd.DataFrame:
     adata, named = _with_given(data, methods)
-    table = tl.compare(adata, methods=named, **options)
+    from ..tl._compare import run_and_score
+
+    table, _ = run_and_score(adata, methods=named, protect=protect, layer=None, **({"label_key": None} | options))
     return table.assign(
         seconds=table["seconds"].where([isinstance(named.get(n), str) for n in table.index])
     ).reset_index()

@@ -1,5 +1,8 @@
 """DepMap's expression, with labels for gene dependencies."""
 
+import re
+
+import pandas as pd
 from anndata import AnnData
 
 from .._anndata.inputs import Names
@@ -10,10 +13,22 @@ from ._files import cohort, column_of, download, joined, numbers, read_labels, r
 EXPRESSION = ("CCLE_expression.csv", "https://ndownloader.figshare.com/files/34989919", None)
 TARGETS = "BRAF EGFR ERBB2 KRAS PIK3CA PARP1 RAD52 POLQ USP1 PRMT5 PTPN11 MDM4 CYFIP1"
 POSITIVE_SHARE = 0.2
+_KEY = re.compile(r"(Model|ModelCondition|Sequencing|Profile)ID|IsDefaultEntry\w*")
 
 
 def _symbol(name: str) -> str:
     return name.split(" (")[0]
+
+
+def _by_model(path: PathLike, genes: list[str] | None = None) -> pd.DataFrame:
+    """Cell lines x genes. Current releases have several columns of ids, and may have several rows for a line."""
+    header = list(read_table(path, nrows=0))
+    keys = [name for name in header if name == header[0] or _KEY.fullmatch(name)]
+    table = read_table(path, usecols=genes and [*keys, *(name for name in header if _symbol(name) in genes)])
+    if "IsDefaultEntryForModel" in keys:
+        table = table[table["IsDefaultEntryForModel"].astype(str).str.casefold().isin(["yes", "true", "1"])]
+    table.index = table["ModelID" if "ModelID" in keys else header[0]]
+    return numbers(table.drop(columns=keys), path).rename(columns=_symbol)
 
 
 def depmap(
@@ -35,20 +50,20 @@ def depmap(
     models
         Its `Model.csv`, or the older `sample_info.csv`.
     expression
-        Its `CCLE_expression.csv`. The default downloads that of 22Q2 once, into `cache`.
+        Its expression table, in the current layout or as the older `CCLE_expression.csv`.
+        The default downloads that of 22Q2 once, into `cache`.
 
     Returns
     -------
     As `tcga` does, with the lineage as `cancer_type`.
     """
-    asked, header = as_names(targets) or TARGETS.split(), list(read_table(dependency, nrows=0))
-    wanted = [header[0], *(name for name in header[1:] if _symbol(name) in asked)]
-    chances = numbers(read_table(dependency, usecols=wanted, index_col=0), dependency).rename(columns=_symbol)
+    asked = as_names(targets) or TARGETS.split()
+    chances = _by_model(dependency, asked)
     lines = read_labels(models)
     lineages = column_of(lines, ["OncotreeLineage", "lineage"], models)
     lineages = lineages.set_axis(column_of(lines, ["ModelID", "DepMap_ID"], models)).rename("cancer_type")
     expression = expression or download(*EXPRESSION, cache)
-    values = numbers(read_table(expression, index_col=0), expression).rename(columns=_symbol)
+    values = _by_model(expression)
     truths = (chances > chances.quantile(1 - POSITIVE_SHARE)).astype(float).mask(chances.isna())
     skipped = {gene: f"The dependency table has no column for {gene!r}." for gene in asked if gene not in chances}
     obs = joined(lineages, values.index, models).to_frame()

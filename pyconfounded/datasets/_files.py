@@ -18,13 +18,31 @@ def download(name: str, address: str, sha256: str | None, cache: PathLike | None
     import pooch
 
     folder = Path(cache or pooch.os_cache("pyconfounded")).expanduser()
+
+    def fetch(address: str, target: str, _: object) -> None:
+        pooch.HTTPDownloader()(address, target, None)
+        if not _is_table(Path(target)):
+            raise OSError("the server sent no table")
+
+    if (cached := folder / name).is_file() and not _is_table(cached):  # release 0.1.0 kept empty answers
+        cached.unlink()
     try:
-        return Path(pooch.retrieve(address, sha256, name, folder))
+        return Path(pooch.retrieve(address, sha256, name, folder, downloader=fetch))
     except (OSError, ValueError) as error:
-        cause = "its checksum is wrong" if isinstance(error, ValueError) else type(error).__name__
-        raise OSError(
-            f"Couldn't download {address} ({cause}). Fetch it yourself, and put it at {folder / name}."
-        ) from error
+        cause = (
+            "its checksum is wrong"
+            if isinstance(error, ValueError)
+            else error
+            if type(error) is OSError
+            else type(error).__name__
+        )
+        raise OSError(f"Couldn't download {address} ({cause}). Fetch it yourself, and put it at {cached}.") from error
+
+
+def _is_table(path: Path) -> bool:
+    """Not empty, and no web page or JSON error."""
+    with path.open("rb") as file:
+        return file.read(1000).lstrip()[:1] not in (b"", b"<", b"{")
 
 
 def read_table(path: PathLike, **options: Any) -> pd.DataFrame:

@@ -10,15 +10,15 @@ from .._core.files import PathLike
 from ._files import cohort, column_of, download, joined, numbers, read_labels, read_table
 
 _TABLES = "https://github.com/greenelab/pancancer/raw/2a0683b68017fb226f4053e63415e4356191734f/data/"
-_NAMES = {
-    "samples": "sample_freeze.tsv",
-    "mutations": "pancan_mutation_freeze.tsv.gz",
-    "gains": "copy_number_gain_status.tsv.gz",
-    "losses": "copy_number_loss_status.tsv.gz",
-    "burden": "mutation_burden_freeze.tsv",
-    "roles": "vogelstein_cancergenes.tsv",
+_FILES = {
+    "samples": ("sample_freeze.tsv", "0feb23089de8523dc50d4253492d692d2998d2c1d542e85836677f47b10576d2"),
+    "mutations": ("pancan_mutation_freeze.tsv.gz", "8d2836acfb0339f4289591176066d444d9caa37b38758a89c5e7a2ca353a2b64"),
+    "gains": ("copy_number_gain_status.tsv.gz", "4e0cb7d6c25f105dcd2872a6c79bff65a1ce9b258b015f2a065721ed70e896d5"),
+    "losses": ("copy_number_loss_status.tsv.gz", "b48e393e05ce2801da5a2ecbd577ad5155a49549efff9f9b430837ce04dd6361"),
+    "burden": ("mutation_burden_freeze.tsv", "c84eed658ce2e333a2b020478d0c3f4366ada2da5e236a4608fcd6482819b0df"),
+    "roles": ("vogelstein_cancergenes.tsv", "dfcc7d854ea80f8b995bfdc6ff1b44f623905e2ac6907ed08355d2d8f2c749ad"),
 }
-SOURCES: dict[str, tuple[str, str, str | None]] = {key: (name, _TABLES + name, None) for key, name in _NAMES.items()}
+SOURCES = {key: (name, _TABLES + name, sha256) for key, (name, sha256) in _FILES.items()}
 SOURCES["expression"] = (
     "tcga_expression.tsv",
     "https://api.gdc.cancer.gov/data/9a4679c3-855d-4055-8be9-3577ce10f66e",
@@ -118,7 +118,7 @@ def tcga(
     Returns
     -------
     `obs` has `cancer_type`, `log10_mut` if known, and the labels, which `uns["targets"]` lists. A label is NaN where
-    it is unknown, and in cancer types with under 15, or under 5%, positives.
+    it is unknown, and in cancer types without more than 15, and more than 5%, positives.
     """
     if not any((expression, samples, mutations, gains, losses, gistic, roles, burden)):
         return tcga(targets, **{key: download(*source, cache) for key, source in SOURCES.items()})

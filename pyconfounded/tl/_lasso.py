@@ -132,7 +132,7 @@ def lasso_study(
     covariates
         obs columns that are further features.
     filter_groups
-        Keep only the groups with at least 15, and at least 5%, positives. The loaders of `datasets` have done so.
+        Keep only the groups with more than 15, and more than 5%, positives. The loaders of `datasets` have done so.
     layer
         The layer to use, instead of `X`.
     penalties

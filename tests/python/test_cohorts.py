@@ -3,14 +3,17 @@
 import hashlib
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
+from pathlib import Path
 from threading import Thread
 
 import numpy as np
 import pandas as pd
+import pooch
 import pytest
 
 import pyconfounded as pc
-from pyconfounded.datasets import _tcga
+from pyconfounded._lasso.targets import in_valid_groups
+from pyconfounded.datasets import _files, _tcga
 
 IDS = [f"TCGA-AA-{at:04}-01" for at in range(60)]
 
@@ -120,3 +123,33 @@ def test_real_depmap(data_folder):
     labels = pc.datasets.depmap("ARID1B", **files).obs["ARID1B"].dropna()
     chances = pd.read_csv(files["dependency"], index_col=0).filter(like="ARID1B").iloc[:, 0]
     assert set(labels.index[labels == 1]) == set(chances.nlargest(len(chances) // 5).index) & set(labels.index)
+
+
+@pytest.mark.parametrize("answer", [b"", b"<html>Try later</html>"])
+def test_an_answer_that_is_no_table_is_never_cached(tmp_path, monkeypatch, answer):
+    monkeypatch.setattr(pooch, "HTTPDownloader", lambda: lambda _, target, __: Path(target).write_bytes(answer))
+    (tmp_path / "e.csv").write_bytes(answer)
+    with pytest.raises(OSError, match="sent no table"):
+        _files.download("e.csv", "https://example.invalid/e.csv", None, tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+def test_depmaps_current_layout_gives_each_line_its_default_profile(tmp_path):
+    rng, ids = np.random.default_rng(0), [f"ACH-{at:06}" for at in range(100)]
+    table = pd.DataFrame(
+        {"SequencingID": range(200), "ModelID": ids * 2, "IsDefaultEntryForModel": np.repeat(["No", "Yes"], 100)}
+    )
+    table.assign(**{"A (1)": np.arange(200.0)}).to_csv(tmp_path / "e.csv")
+    pd.DataFrame({"KRAS (3845)": rng.random(100)}, ids).to_csv(tmp_path / "d.csv")
+    pd.DataFrame({"ModelID": ids, "OncotreeLineage": "Lung"}).to_csv(tmp_path / "m.csv", index=False)
+    adata = pc.datasets.depmap(
+        "KRAS", dependency=tmp_path / "d.csv", models=tmp_path / "m.csv", expression=tmp_path / "e.csv"
+    )
+    assert adata.to_df()["A"].to_dict() == dict(zip(ids, range(100, 200), strict=True))
+
+
+@pytest.mark.parametrize(("positives", "size", "kept"), [(15, 100, False), (16, 100, True), (16, 320, False)])
+def test_a_cancer_type_needs_more_than_15_and_more_than_a_twentieth(positives, size, kept):
+    truth = np.r_[np.arange(size) < positives, np.ones(20)]
+    labels = in_valid_groups(truth, pd.Series(["a"] * size + ["b"] * 20), "y")
+    assert np.isnan(labels[0]) != kept

@@ -169,7 +169,7 @@ def test_study_format_1_still_opens(tmp_path):
         ([0, 1, 2] * 80, {}, "two classes, and has 3"),
         ([1] * 5 + [0] * 235, {}, "5 positives"),
         ([1] * 40 + [None] * 200, {}, "two classes, and has 1"),
-        ([1] * 30 + [0] * 210, {"filter_groups": True, "stratify_key": "type"}, "No 'type' has at least 15"),
+        ([1] * 30 + [0] * 210, {"filter_groups": True, "stratify_key": "type"}, "No 'type' has more than 15"),
     ],
 )
 def test_a_bad_label_is_explained_and_spares_the_others(labels, options, message):

@@ -100,7 +100,7 @@ def test_ids_settle_the_orientation_and_the_order(read, turned):
         ("a,b,c\n1,2,3\n4,5,6\n", "id,run\na,1\nb,2\nc,1\n", "gene names before it"),
         ("", None, "no table"),
         ("a,b\n", None, "no rows"),
-        (COUNTS, "id,run\na,1\nb,2\n", "no row for 'c'"),
+        (COUNTS, "id,run\na,1\nb,2\nC,1\n", "no row for 'c' of table.csv, but one for"),
         (COUNTS, "id,run\na,1\nb,2\nc,1\na,2\n", "'a' repeat"),
         (COUNTS, "id,twin\na,b\nb,c\nc,a\n", "both hold the sample ids"),
         (COUNTS, 'id,note\na,"5 inch\nb,x\nc,y\n', "opens a quote"),

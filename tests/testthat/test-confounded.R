@@ -99,9 +99,9 @@ test_that("the options reach Python", {
   batch <- bulk$samples$batch
   kept <- batch == "batch1"
   expect_identical(quietly(bulk$values, batch, ref.batch = factor("batch1"))[, kept], bulk$values[, kept])
-  masked <- quietly(bulk$values, batch, subset.row = 1:40)
-  expect_identical(masked, quietly(bulk$values, batch, subset.row = rownames(bulk$values)[1:40]))
-  expect_false(identical(masked, expected))
+  embedding <- function(...) quietly(bulk$values, batch, output = "embedding", ...)
+  expect_identical(embedding(subset.row = 1:40), embedding(subset.row = rownames(bulk$values)[1:40]))
+  expect_false(identical(embedding(subset.row = 1:40), embedding()))
   dose <- seq_len(60) %% 7
   dosed <- bulk$values + rep(dose, each = 80)
   slope <- function(values) unname(coef(lm(colMeans(values) ~ dose))[2])
@@ -123,7 +123,7 @@ test_that("mistakes are R conditions in R's words", {
   refused("Did you mean 'iterations'", bulk$values, batch, method = "paper", paper = list(iteration = 1))
   refused("set them to NA ", replace(bulk$values, 1, -Inf), batch)
   expect_warning(quietly(bulk$values, replace(batch, 1, "lone")), "one sample", class = "confounded_warning")
-  expect_message(confounded(bulk$values, batch), "Batch AUC", class = "confounded_message")
+  expect_message(confounded(bulk$values, batch), "AUC on held-out", class = "confounded_message")
 })
 
 test_that("loading the package doesn't start Python", {

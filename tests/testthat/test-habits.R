@@ -39,8 +39,9 @@ test_that("a model that Python saved maps the same, and labels carry over", {
 
 test_that("a given embedding is corrected in all its dimensions", {
   data <- SingleCellExperiment::SingleCellExperiment(list(logcounts = bulk$values), colData = bulk$samples)
-  SingleCellExperiment::reducedDim(data, "PCA") <- before <- stats::prcomp(t(bulk$values), rank. = 7)$x
-  after <- SingleCellExperiment::reducedDim(quietly(data, use.dimred = "PCA"), "confounded")
+  before <- stats::prcomp(t(bulk$values))$x[, 1:7]
+  SingleCellExperiment::reducedDim(data, "pca") <- before
+  after <- SingleCellExperiment::reducedDim(quietly(data, use.dimred = "pca"), "confounded")
   gaps <- function(points) sum(rowsum(scale(points, scale = FALSE), data$batch)^2)
   expect_identical(dim(after), dim(before))
   expect_lt(gaps(after), 0.2 * gaps(before))

@@ -10,10 +10,13 @@ import pyarrow.compute as pac
 from ..._core.spelling import arg
 from .grid import Grid
 
-PLAIN, POINT, COMMA, MISSING, BLANK, TEXT = range(6)
+PLAIN, POINT, COMMA, MISSING, BLANK, TEXT, ODD = range(
+    7
+)  # the last is text that holds digits and marks alone, as 1,204.5
 PIECE = 2**17
 _MISSING = pa.array(["na", "nan", "n/a", "#n/a", "<na>", "null", "none"], pa.large_string())
 _NUMBER = r"^[-+]?((\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?|[iI]nf)$"
+_ODD = r"^([-+]?\d{1,3}([,.' \x{a0}\x{202f}]\d{3})+([.,]\d+)?|[<>] ?[\d.,]+|[\d.,]+ ?%)$"
 
 
 def _grouped(mark: str, rest: str = "") -> str:
@@ -35,6 +38,7 @@ def _carefully(cells: pa.Array, decimal: str | None) -> tuple[np.ndarray, np.nda
     tests = {
         BLANK: pac.equal(pac.binary_length(cells), 0),
         MISSING: pac.is_in(pac.utf8_lower(cells), _MISSING),
+        ODD: pac.and_not(pac.match_substring_regex(cells, _ODD), number),
         TEXT: pac.invert(number),
         COMMA: pac.match_substring(cells, ","),
         POINT: pac.match_substring(cells, "."),
@@ -79,7 +83,7 @@ class Numbers:
 def as_metadata(text: np.ndarray, values: np.ndarray, kinds: np.ndarray) -> pd.Series:
     typed, number = pd.Series(text, dtype=object), kinds < MISSING
     same = typed[number].nunique() == len(np.unique(values[number])) and not typed.str.match(r"[-+]?0\d|\d{16}").any()
-    if same and number.any() and not (kinds == TEXT).any():
+    if same and number.any() and not (kinds >= TEXT).any():
         return pd.Series(values.astype(np.int64) if (values == values.clip(-(2**53), 2**53) // 1).all() else values)
     return typed.mask(kinds == BLANK).astype("category")
 
@@ -91,9 +95,9 @@ def decimal_mark(grid: Grid, kinds: np.ndarray, rows: np.ndarray, columns: np.nd
         row, column = np.unravel_index((kinds == kind).argmax(), kinds.shape)
         return f"{grid.place(rows[row], columns[column])} holds {grid.text([rows[row]], [columns[column]]).item()!r}"
 
-    if (kinds == TEXT).any():
+    if (worst := kinds.max()) >= TEXT:
         raise ValueError(
-            f"{first(TEXT)}, which is no number. Mend it, leave it empty if it is missing, or name the column with "
+            f"{first(worst)}, which is no number. Mend it, leave it empty if it is missing, or name the column with "
             f"{arg('metadata')}. If thousands are separated, give {arg('decimal')}."
         )
     used = {mark: kind for mark, kind in ((".", POINT), (",", COMMA)) if (kinds == kind).any()}

@@ -5,6 +5,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ..._core.messages import one_line
 from .grid import BYTES_PER_CELL, Grid, check_size
 
 
@@ -13,14 +14,15 @@ def read(path: Path) -> Grid:
     try:
         shape = pq.read_metadata(path)
         check_size(path, shape.num_rows * shape.num_columns * BYTES_PER_CELL)
-        table = pq.ParquetFile(path).read()
+        table = pq.ParquetFile(path, page_checksum_verification=True).read()
+        table.validate(full=True)
         index = [
             name for name in (table.schema.pandas_metadata or {}).get("index_columns", []) if isinstance(name, str)
         ]
         table = table.select([*index, *(at for at, name in enumerate(table.column_names) if name not in index)])
         cells = [chunk.cast(pa.large_string()).fill_null("") for column in table.columns for chunk in column.chunks]
-    except pa.ArrowException as error:
-        raise ValueError(f"{path.name} is damaged, or is no flat Parquet table: {str(error)[:200]}") from error
+    except (pa.ArrowNotImplementedError, LookupError, OSError, TypeError, ValueError) as error:
+        raise ValueError(f"{path.name} is damaged, or is no flat Parquet table: {one_line(error)}") from error
     if not table.num_rows:
         raise ValueError(f"{path.name} has a header but no rows under it.")
     header = ["" if name.startswith("__index_level_") else name.strip() for name in table.column_names]

@@ -87,7 +87,7 @@ def _write_parquet(table: Table, path: Path, new: np.ndarray) -> None:
     for at, values in zip(layout.columns, new.T, strict=True):
         if found is None:
             columns[at] = pa.array(values)
-        elif (found.kinds[:, at] == numbers.TEXT).any():
+        elif (found.kinds[:, at] >= numbers.TEXT).any():
             rows = pa.array(np.isin(np.arange(grid.height), layout.rows))
             columns[at] = pac.replace_with_mask(columns[at].cast(pa.large_string()), rows, numbers.as_text(values, "."))
         else:

@@ -1,16 +1,17 @@
 """Join a sample sheet to the samples, by id."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from difflib import SequenceMatcher
+from dataclasses import dataclass, replace
+from difflib import SequenceMatcher, get_close_matches
 
 import numpy as np
 import pandas as pd
 
 from ..._core.design import label
-from ..._core.messages import listed, log
-from ..._core.spelling import arg
+from ..._core.messages import listed, log, warn
 from .grid import Grid
+from .layout import among
 from .numbers import BLANK, Numbers
 
 
@@ -35,12 +36,49 @@ class Sheet:
         return cls("the sample sheet", ids, table.rename(columns=str).reset_index(drop=True))
 
     def _best(self, samples: Sequence[str]) -> tuple[str, pd.Index]:
-        return max(self.ids, key=lambda column: len(set(column[1]).intersection(samples)))
+        """The column with most of these ids, spelt as they are where R's `make.names` has changed them."""
+        wanted, plain = {*samples}, pd.Series(list({*samples}), dtype=object)
+        plain = plain.set_axis(_as_r_names(plain)).pipe(lambda names: names[~names.index.duplicated(keep=False)])
 
-    def share_known(self, samples: Sequence[str]) -> float:
-        return len(set(self._best(samples)[1]).intersection(samples)) / max(len(samples), 1)
+        def respelt(ids: pd.Index) -> pd.Index:
+            names = pd.Series(ids.unique(), ids.unique(), object)
+            twins = _as_r_names(names).drop_duplicates(keep=False).map(plain).dropna()
+            return pd.Index(twins[~twins.index.isin(wanted)].reindex(names.index).fillna(names)[ids])
 
-    def join(self, obs: pd.DataFrame, source: str) -> pd.DataFrame:
+        columns = ((key, ids if wanted <= {*ids} else respelt(ids)) for key, ids in self.ids)
+        return max(columns, key=lambda column: len(wanted.intersection(column[1]) - {""}))
+
+    def knows(self, samples: Sequence[str]) -> np.ndarray:
+        return pd.Index(samples).isin({*self._best(samples)[1]} - {""})
+
+    def refuse_misspelt(self, names: Sequence[str], source: str) -> None:
+        """An id that only the sheet has, beside a like one that only the table has, is one sample or two."""
+        ids = self._best(names)[1]
+        for name in pd.Index(names).difference(ids)[:100]:
+            if close := get_close_matches(name.casefold(), ids.difference(names).str.casefold()[:2000], 1, 0.85):
+                raise ValueError(
+                    f"{self.name} has no row for {name!r} of {source}, but one for {close[0]!r}. Spell them the same, "
+                    "or delete that row."
+                )
+
+    def _one_row_each(self, ids: pd.Index, design: Sequence[str]) -> pd.DataFrame:
+        """Rows for a sample's lanes become one. Where they differ, the value is missing, unless the design needs it."""
+        table = self.table.set_axis(ids)
+        differs = table.groupby(level=0).nunique(dropna=False) > 1
+        per_lane = [name for name in table if table[name].is_unique or re.search("lane|fastq", name, re.I)]
+        for name in differs.columns[differs.any()]:
+            samples = differs.index[differs[name]]
+            if among([name], design)[0] or not differs[per_lane].any(axis=None):
+                raise ValueError(
+                    f"In {self.name}, the rows of {listed(samples)} repeat, and disagree on {name!r}. "
+                    "Give each sample one value."
+                )
+            if name not in per_lane:
+                warn(f"In {self.name}, the lanes of {listed(samples)} disagree on {name!r}, so it is missing for them.")
+            table[name] = table[name].mask(ids.isin(samples))
+        return table[~ids.duplicated()]
+
+    def join(self, obs: pd.DataFrame, source: str, design: Sequence[str]) -> pd.DataFrame:
         samples = obs.index
         key, ids = self._best(list(samples))
         if not samples.isin(ids).any():
@@ -54,27 +92,28 @@ class Sheet:
             )
         if len(missing := samples[~samples.isin(ids)]):
             raise ValueError(
-                f"{self.name} has no row for {listed(missing)} of {source}; its ids are like {listed(ids, 2)}. "
-                f"Add the rows, or name what is no sample with {arg('metadata')}."
+                f"{self.name} has no row for {listed(missing)} of {source}, only for {listed(ids, 2)}. Add them."
             )
+        if not samples.is_unique:
+            raise ValueError(f"In {source}, the ids {listed(samples[samples.duplicated()])} repeat. Make them unique.")
         used = ids.isin(samples)
-        for where, names in ((source, samples), (self.name, ids[used])):
-            if not names.is_unique:
-                raise ValueError(f"In {where}, the ids {listed(names[names.duplicated()])} repeat. Make them unique.")
-        rows = np.flatnonzero(used)[ids[used].get_indexer(samples)]
         for other, rival in self.ids:
-            if samples.isin(rival).all() and rival.is_unique and (rival[rows] != samples).any():
+            if other != key and samples.isin(rival).all() and rival.is_unique and (rival != ids)[used].any():
                 raise ValueError(
                     f"In {self.name}, {key!r} and {other!r} both hold the sample ids. Delete or rename one."
                 )
-        added = self.table.iloc[rows].set_axis(samples)
+        added = replace(self, table=self.table[used])._one_row_each(ids[used], design).loc[samples].set_axis(samples)
+        added = added.drop(columns=[key] if key == samples.name else [], errors="ignore")
         for name in added.columns.intersection(obs.columns):
-            if list(map(label, added[name])) != list(map(label, obs[name])):
+            if list(map(label, added.pop(name))) != list(map(label, obs[name])):
                 raise ValueError(f"{source} and {self.name} both have {name!r}, with other values. Rename one.")
-        unused = f"; {(~used).sum():,} of its rows are not in the data" if not used.all() else ""
+        unused = f"; its rows {listed(ids[~used])} are not in the data" if not used.all() else ""
         log.info(f"Matched {len(samples):,} samples to {self.name} by {repr(key) if key else 'row name'}{unused}.")
-        added = added.drop(columns=[*obs.columns, *([key] if key == samples.name else [])], errors="ignore")
         return pd.concat([obs, added], axis=1).rename_axis(None if samples.name in added else samples.name)
+
+
+def _as_r_names(names: pd.Series) -> pd.Series:
+    return names.str.replace(r"^(?![^\W\d_]|\.(?!\d))", "X", regex=True).str.replace(r"[^\w.]", ".", regex=True)
 
 
 def frame(grid: Grid, names: Sequence[str], columns: list[pd.Series]) -> pd.DataFrame:

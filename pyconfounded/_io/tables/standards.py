@@ -40,7 +40,7 @@ def read_geo(path: Path, data: bytes) -> tuple[Grid, pd.DataFrame]:
     begin, end = (data.find(b"!series_matrix_table_" + word) for word in (b"begin", b"end"))
     if begin < 0 or end < 0:
         raise ValueError(f"{path.name} is cut short: its table has no end. Download it again.")
-    lines = [text.fields(line, "\t") for line in text.lines_of(data[:begin])]
+    lines = [row for _, row in text.records(data[:begin], "\t")]
     if len(data[begin:end].strip().splitlines()) < 3:
         files = [line[1] for line in lines if line[1:] and line[0] == "!Series_supplementary_file"]
         raise ValueError(

@@ -36,19 +36,27 @@ def read_grid(path: Path) -> Grid:
     return reader(path) if (reader := _reader(path)) else text.parse(path, text.load(path))
 
 
-def _lay_out(survey: Survey, roles: Roles, sheet: Sheet | None) -> Layout:
-    across, down = (sheet.share_known(ids) if sheet else 0 for ids in (survey.grid.header[1:], list(survey.row_names)))
-    if roles.genes_in:
-        by_row = roles.genes_in == "rows"
-    elif across == down > 0:
+def _lay_out(survey: Survey, sheet: Sheet | None) -> Layout:
+    survey.refuse_if_long()
+    header, asked = survey.grid.header, survey.roles.genes_in
+    across = sheet.knows(header) if sheet else np.zeros(len(header), bool)
+    # The sheet's ids may be in any of the leading columns, or of those that are titled as ids.
+    places = dict.fromkeys([survey.first, *np.flatnonzero(survey.titled).tolist()[:9]] if sheet else [])
+    down = {at: sheet.knows(survey.text(at)).mean() for at in places if sheet}
+    share, most = across[1:].mean(), max(down.values(), default=0)
+    if not asked and share == most > 0:
         raise ValueError(
             f"The sample sheet's ids fit both the rows and the columns. Say where the genes are with {arg('genes_in')}."
         )
-    else:
-        by_row = across > down if across or down else survey.genes_in_rows(roles)
-    if by_row and sheet and sheet.share_known([name := survey.grid.header[survey.first]]):
+    if not (asked == "rows" if asked else share > most if share or most else survey.genes_in_rows()):
+        survey.first = max(down, key=down.__getitem__, default=survey.first)
+        return survey.tidy()
+    if across[survey.first] and not survey.titled[survey.first]:
+        name = header[survey.first]
         raise ValueError(f"{survey.grid.path.name} begins with the sample {name!r}. Put the gene names before it.")
-    return survey.with_genes_in_rows(roles) if by_row else survey.tidy(roles)
+    if sheet and share:
+        sheet.refuse_misspelt(header, survey.grid.path.name)
+    return survey.with_genes_in_rows(across if share else None)
 
 
 def _survey(
@@ -64,7 +72,7 @@ def _survey(
         grid = reader(path) if reader else text.parse(path, data, 2 if standards.is_gct(data) else None)
     found = Numbers.of(grid, decimal)
     if not standards.is_gct(data):
-        return grid, found, _lay_out(Survey(grid, found), roles, sheet), described
+        return grid, found, _lay_out(Survey(grid, found, roles), sheet), described
     if roles.genes or roles.metadata or roles.genes_in == "columns":
         raise ValueError(f"{path.name} is a GCT file, which says itself what is a gene. Name no genes or metadata.")
     return grid, found, standards.gct_layout(grid, found, data), None
@@ -106,12 +114,12 @@ class Table:
         across = _axis(header[columns], None, metadata)
         obs, var = (across, down) if layout.genes_in_rows else (down, across)
         check_gene_names(grid, list(var.index))
+        left_out = list(grid.text(layout.other_rows[len(other_rows) :], [layout.names or 0])[:, 0])
+        notes = {"Metadata": list(obs), "Gene notes": list(var), "Left as they are": left_out}
         log.info(
             f"{path.name}: {len(obs):,} samples ({listed(obs.index, 2)}) and, in "
             f"{'rows' if layout.genes_in_rows else 'columns'}, {len(var):,} genes ({listed(var.index, 4)})."
-            + "".join(
-                f" {what}: {listed(f, 12)}." for what, f in (("Metadata", obs), ("Gene notes", var)) if f.shape[1]
-            )
+            + "".join(f" {what}: {listed(names, 12)}." for what, names in notes.items() if names)
         )
         with warnings.catch_warnings(action="ignore"):  # of names that repeat, which work by position
             adata = AnnData(values.T if layout.genes_in_rows else values, obs, var)

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ import pyarrow.csv
 from .grid import HEAD_ROWS, Dialect, Grid, check_size, filled, find_header, size_limit, usual_width
 
 DELIMITERS = "\t;,| "  # the first of them wins a tie, since a comma may be a decimal mark
+BOM = "\ufeff"
 HEAD_BYTES = 2**19
 BLOCK_BYTES = 2**25  # pyarrow pays for each column of each block, which is much in a wide table
 
@@ -27,7 +29,7 @@ def load(path: Path) -> bytes:
             while size <= limit and (piece := stream.read(2**28)):
                 pieces.append(piece)
                 size += len(piece)
-    except (OSError, pa.ArrowException) as error:
+    except (OSError, pa.ArrowInvalid) as error:
         raise ValueError(f"{path.name} can't be read ({error}). Check its ending, or copy it afresh.") from error
     check_size(path, size)
     data = b"".join(pieces)
@@ -46,55 +48,67 @@ def lines_of(data: bytes) -> Iterator[str]:
     return io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="")
 
 
-def fields(line: str, delimiter: str) -> list[str]:
-    try:
-        return next(csv.reader([line.lstrip("\ufeff").rstrip("\r\n")], delimiter=delimiter), [])
-    except csv.Error:  # a field too long to be one
-        return [line]
+def records(data: bytes, delimiter: str) -> Iterator[tuple[str, list[str]]]:
+    """Each row as typed, and its fields. A quoted field may span lines, unless the row is a comment."""
+    lines, typed = lines_of(data), list[str]()
+
+    def fed(first: str) -> Iterator[str]:
+        for line in [first] if first.lstrip(BOM).startswith("#") else chain([first], lines):
+            typed.append(line)
+            yield line.lstrip(BOM)
+
+    for line in lines:
+        typed.clear()
+        try:
+            row = next(csv.reader(fed(line), delimiter=delimiter), [])
+        except csv.Error:  # a field too long to be one
+            row = [line]
+        yield "".join(typed), row
 
 
-def _head(data: bytes) -> list[str]:
-    lines, rows, size = [], 0, 0
-    for line in lines_of(data):
-        lines.append(line)
-        rows, size = rows + bool(re.match(r"\ufeff?[^#]*?\w", line)), size + len(line)
+def _head(data: bytes, delimiter: str) -> list[tuple[str, list[str]]]:
+    head, rows, size = [], 0, 0
+    for line, row in records(data, delimiter):
+        head.append((line, row))
+        rows, size = rows + bool(re.match(r"[^#]*?\w", line)), size + len(line)
         if rows >= HEAD_ROWS or (rows > 5 and size > HEAD_BYTES):
             break
-    return lines
+    return head
 
 
-def _sniff(path: Path, lines: list[str]) -> tuple[str, int]:
-    """The delimiter and the header's line."""
-    parsed = {mark: [fields(line, mark) for line in lines] for mark in DELIMITERS if any(mark in x for x in lines[1:])}
-    parsed = parsed or {",": [fields(line, ",") for line in lines]}
-    usual = {mark: usual_width(rows) for mark, rows in parsed.items()}
+def _sniff(path: Path, data: bytes) -> tuple[str, int]:
+    """The delimiter and the header's row."""
+    heads = {mark: _head(data, mark) for mark in DELIMITERS}
+    usual = {mark: usual_width([row for _, row in head]) for mark, head in heads.items()}
     delimiter = max(usual, key=lambda mark: (usual[mark][0] > 1) * (usual[mark][1] + (mark != " ")))
-    rows, width = parsed[delimiter], usual[delimiter][0]
+    (lines, rows), width = zip(*heads[delimiter] or [("", [])], strict=True), usual[delimiter][0]
+    marked = [at for at, line in enumerate(lines) if line.lstrip(BOM).startswith("#")]
 
     def could_be_header(at: int) -> bool:
-        if len(rows[at]) != width - 1 or lines[at].startswith("#"):
-            return len(rows[at]) == width or (len(rows[at]) > width and not lines[at].startswith("#"))
+        if at in marked:  # one such row may be a header, as "#OTU ID" is; several are comments, as cBioPortal's are
+            return len(rows[at]) == width and not any(
+                len(rows[other]) == width for other in {at - 1, at + 1} & {*marked}
+            )
         # R leaves out the field above the row names, but a title with a comma is as short.
         below = [cell for row in rows[at + 1 : at + 2] for cell in row[1:]]
-        return width > 4 or '"' in lines[at] or any(re.fullmatch(r"[-\d.,]+", cell) for cell in below)
+        short = width > 4 or '"' in lines[at] or any(re.fullmatch(r"[-\d.,]+", cell) for cell in below)
+        return len(rows[at]) >= width - short
 
     return delimiter, find_header(path, [row if could_be_header(at) else [] for at, row in enumerate(rows)])
 
 
-def parse(path: Path, data: bytes, header_line: int | None = None, end: int | None = None) -> Grid:
-    """With `header_line`, the table is tab-separated, has its header there, and runs up to the byte `end`."""
-    if header_line is None:
-        delimiter, header_line = _sniff(path, _head(data))
-    else:
-        delimiter = "\t"
-    before = [line for _, line in zip(range(header_line + 1), lines_of(data), strict=False)]
+def parse(path: Path, data: bytes, header_row: int | None = None, end: int | None = None) -> Grid:
+    """With `header_row`, the table is tab-separated, has its header there, and runs up to the byte `end`."""
+    delimiter, header_row = _sniff(path, data) if header_row is None else ("\t", header_row)
+    before, fields = zip(*islice(records(data, delimiter), header_row + 1), strict=True)
     start, end = len("".join(before).encode()), len(data) if end is None else end
-    header = [name.strip() for name in fields(before[-1], delimiter)]
-    rows = [row for line in _head(data[start : min(end, start + BLOCK_BYTES)].rpartition(b"\n")[0] or data[start:end])
-            if filled(row := fields(line, delimiter))]  # fmt: skip
-    if not rows:
+    header, body = (
+        [" ".join(name.strip().splitlines()) for name in fields[-1]],
+        data[start : min(end, start + BLOCK_BYTES)],
+    )
+    if not (rows := [row for _, row in _head(body, delimiter) if filled(row)]):
         raise ValueError(f"{path.name} has a header but no rows under it.")
-    width = usual_width(rows)[0]
+    width = usual_width(rows[:-1] or rows)[0]
     if width == len(header) + 1:
         header = ["", *header] if any(row[-1].strip() for row in rows) else [*header, ""]
     elif not any(header[width:]):
@@ -103,8 +117,7 @@ def parse(path: Path, data: bytes, header_line: int | None = None, end: int | No
     ragged = []
 
     def skip_blank(row: pyarrow.csv.InvalidRow) -> str:
-        if row.text.strip(f' \t"{delimiter}'):
-            ragged.append(row)
+        ragged.extend([row] if row.text.strip(f' \t"{delimiter}') else [])
         return "error" if ragged else "skip"
 
     names, quoted = [str(at) for at in range(len(header))], data.find(b'"', start, end) >= 0
@@ -120,16 +133,22 @@ def parse(path: Path, data: bytes, header_line: int | None = None, end: int | No
             raise ValueError(f"{path.name} can't be read as a table: {str(error)[:200]}") from error
         odd = ragged[0]
         line = data.count(b"\n", 0, data.find(odd.text.encode(), start)) + 1
+        remedy = "Look for a stray quote in it" if '"' in odd.text else "Mend or delete that line"
         raise ValueError(
             f"{path.name}, line {line:,} ({odd.text[:30]!r}) has {odd.actual_columns:,} fields, and the header has "
-            f"{len(header):,}. Mend or delete that line."
+            f"{len(header):,}. {remedy}."
         ) from None
-    last = table.column(len(header) - 1)
-    if quoted and (at := pac.index(pac.match_substring_regex(last, f"\n.*[{delimiter}].*\n"), True).as_py()) >= 0:
-        raise ValueError(f"{path.name}, data row {at + 1:,} opens a quote that swallows later rows. Close it.")
     cells = pa.concat_arrays([chunk for column in table.columns for chunk in column.chunks])
     newline = before[-1][len(before[-1].rstrip("\r\n")) :]
-    return Grid(path, header, cells, Dialect(delimiter, newline, "".join(before), data[end:].decode()))
+    grid = Grid(path, header, cells, Dialect(delimiter, newline, "".join(before), data[end:].decode()))
+    if quoted and data.count(newline[-1].encode(), start, end) >= table.num_rows + data.endswith(
+        newline.encode(), 0, end
+    ):
+        broken = pac.indices_nonzero(pac.match_substring(cells, newline[-1])).to_pylist()
+        if swallowed := [at for at in broken if cells[at].as_py().count(delimiter) >= len(header) - 1]:
+            place = grid.place(*divmod(swallowed[0], grid.height)[::-1])
+            raise ValueError(f"{place} opens a quote that swallows later rows. Close it, or delete it.")
+    return grid
 
 
 def _large(text: str) -> pa.Scalar:
