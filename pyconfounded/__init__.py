@@ -1,7 +1,11 @@
 """Remove batch effects from gene expression while each sample keeps its own biology."""
 
 from importlib import import_module
+from os import environ
 from typing import TYPE_CHECKING, Any
+
+# torch then asks Linux for huge pages, as numpy does. Without them, a large result costs more than its arithmetic.
+environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 __version__ = "0.1.0"
 __all__ = ["Confounded", "Paper", "datasets", "pl", "pp", "read", "tl"]

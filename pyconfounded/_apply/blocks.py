@@ -16,12 +16,12 @@ from torch import Tensor
 
 from .._core.matrix import Matrix, dense_rows
 from .._numerics.pieces import TILE
+from .._numerics.threads import each
 
 CPU_BLOCK_VALUES = 2**23
 GPU_BLOCK_VALUES = 2**27
 GPU_BYTES_PER_VALUE = 96  # three blocks are under way at once, with their intermediates
 MIN_TILES = 4  # so that few rows are padding
-MAX_THREADS = 8  # each holds a block, and more would queue for Python's lock
 
 
 def block_rows(genes: int, device: torch.device) -> int:
@@ -63,11 +63,6 @@ def _prefetched(matrix: Matrix, parts: list[np.ndarray], device: torch.device) -
             yield values
 
 
-def _use_threads(count: int) -> None:
-    torch.get_num_threads()  # a thread's first call sets torch's default, which would undo the next line
-    torch.set_num_threads(count)
-
-
 def each_block(
     work: Callable[[np.ndarray, Tensor], object],
     matrix: Matrix,
@@ -81,12 +76,9 @@ def each_block(
             work(rows, values)
             done(len(rows) / matrix.shape[0])
         return
-    cores = torch.get_num_threads()
-    pool = ThreadPoolExecutor(min(cores, MAX_THREADS), initializer=_use_threads, initargs=(-(-cores // MAX_THREADS),))
-    try:
-        for rows, _ in zip(parts, pool.map(lambda rows: work(rows, _upload(matrix, rows, device)), parts), strict=True):
-            done(len(rows) / matrix.shape[0])
-    finally:
-        pool.shutdown(cancel_futures=True)
-        if cores > 1:
-            torch.set_num_threads(cores)  # the last number set is the default of later threads
+
+    def block(rows: np.ndarray) -> None:
+        work(rows, _upload(matrix, rows, device))
+        done(len(rows) / matrix.shape[0])
+
+    each(block, parts, device)

@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from .._numerics.threads import single_threaded
+
 
 def choose_device(asked: str | torch.device | None) -> torch.device:
     if asked is None:
@@ -47,7 +49,7 @@ def plain_torch() -> Iterator[None]:
     if precision != "highest":
         torch.set_float32_matmul_precision("highest")
     try:
-        with torch.autocast("cpu", enabled=False), torch.inference_mode(False):
+        with torch.autocast("cpu", enabled=False), torch.inference_mode(False), single_threaded():
             yield
     finally:
         torch.set_default_dtype(dtype)

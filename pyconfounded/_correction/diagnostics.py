@@ -13,6 +13,7 @@ from .._core.matrix import Matrix, dense_rows
 from .._core.model import Fit
 from .._core.sampling import covering_sample
 from .._metrics.scores import rank_wins
+from .._numerics.threads import cores
 from .._paper.model import PaperModel
 from .._residual.model import ResidualModel
 
@@ -25,7 +26,9 @@ def _detectability(values: np.ndarray, batch: np.ndarray, clusters: np.ndarray, 
     """AUC of a forest's out-of-bag votes for each batch against the rest, among samples of one cluster."""
     if len(np.unique(batch)) < 2:
         return np.nan
-    forest = RandomForestClassifier(48, min_samples_leaf=2, n_jobs=torch.get_num_threads(), random_state=seed % 2**32)
+    forest = RandomForestClassifier(
+        48, min_samples_leaf=2, n_jobs=cores() if len(batch) > 200 else 1, random_state=seed % 2**32
+    )
     forest.fit(values, batch)
     votes, voters = np.zeros((len(batch), len(forest.classes_))), np.zeros((len(batch), 1))
     for tree, seen in zip(forest.estimators_, forest.estimators_samples_, strict=True):

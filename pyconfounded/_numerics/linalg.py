@@ -24,7 +24,13 @@ def principal_axes(centred: Tensor, rank: int, generator: torch.Generator) -> Te
     basis = normal(generator, centred, centred.shape[1], min(rank + 10, *centred.shape))
     for _ in range(4):
         basis = torch.linalg.qr(((centred @ basis).T @ centred).T).Q
-    return basis @ torch.linalg.svd(centred @ basis, full_matrices=False).Vh[:rank].T
+    points = (centred @ basis).double()
+    return signed(basis @ torch.linalg.eigh(points.T @ points).eigenvectors.flip(1)[:, :rank].float())
+
+
+def signed(axes: Tensor) -> Tensor:
+    """Each column with a positive sum of cubes. The sign that LAPACK gives depends on rounding."""
+    return torch.where(axes.pow(3).sum(0) < 0, -axes, axes)
 
 
 def matrix_power(symmetric: Tensor, power: float) -> Tensor:

@@ -199,7 +199,7 @@ class ResidualModel:
         known = Rows(
             blank, anchors.groups, anchors.kept, rows.removed.new_zeros(count, len(self.removed)), anchors.depth, blank
         )
-        both = Rows(*(torch.cat(pair) for pair in zip(vars(known).values(), vars(rows).values(), strict=True)))
+        both = Rows(*(torch.cat(pair) for pair in zip(known.columns(), rows.columns(), strict=True)))
         logs = self.scale.to_log(values)
         basis, logs = self.basis.without(logs.isnan().all(0)), torch.cat([anchors.values, logs])
         taken = composition.choose(

@@ -1,6 +1,7 @@
 """What the method knows about samples besides their genes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -18,23 +19,31 @@ class Rows:
     keys: Tensor  # a hash of each row's content, for the random draws
 
     def __getitem__(self, index: Tensor | slice) -> "Rows":
-        return Rows(*(column[index] for column in vars(self).values()))
+        return Rows(*(column[index] for column in self.columns()))
+
+    def columns(self) -> list[Tensor]:
+        return [getattr(self, field.name) for field in fields(self)]
 
     @property
     def protected(self) -> Tensor:
         return torch.cat([self.groups, self.kept], 1)
 
+    @cached_property
     def slices(self) -> list[tuple[int, slice]]:
-        """Each batch code that is present, with its rows."""
+        """Each batch code that is present, with its rows. It is kept, as a GPU has to wait for it."""
         codes, sizes = self.batch.unique_consecutive(return_counts=True)
         ends = sizes.cumsum(0).tolist()
         return list(zip(codes.tolist(), map(slice, [0, *ends], ends), strict=False))
 
     def sizes(self) -> Tensor:
+        return self._sizes
+
+    @cached_property
+    def _sizes(self) -> Tensor:
         return self.batch.bincount().float()
 
     def sums(self, values: Tensor) -> Tensor:
-        return torch.stack([values[part].sum(0) for _, part in self.slices()])
+        return torch.stack([values[part].sum(0) for _, part in self.slices])
 
     def means(self, values: Tensor) -> Tensor:
         return self.sums(values) / self.sizes()[:, None]
@@ -44,8 +53,8 @@ class Rows:
 
     def times(self, values: Tensor, matrices: Tensor) -> Tensor:
         """Each row times the matrix of its own batch."""
-        return torch.cat([values[part] @ matrices[code] for code, part in self.slices()])
+        return torch.cat([values[part] @ matrices[code] for code, part in self.slices])
 
     def cross(self, left: Tensor, right: Tensor) -> Tensor:
         """`left.T @ right` within each batch."""
-        return torch.stack([left[part].T @ right[part] for _, part in self.slices()])
+        return torch.stack([left[part].T @ right[part] for _, part in self.slices])

@@ -8,6 +8,7 @@ from torch import Tensor
 from ..._numerics import draws
 from ..._numerics.normal import normal_cdf, normal_quantile
 from ..._numerics.pieces import TILE, cached, true_entries
+from ..._numerics.threads import each
 from . import shape
 from .decoder import Detection, Inputs, Level, Problem
 from .scores import Curve, normal_scores
@@ -62,15 +63,21 @@ class GeneBlock:
     def _fit_shape(self, values: Tensor, observed: Tensor, scores: Tensor, mask: Tensor, problem: Problem) -> None:
         """Fit the shape to the counterfactual scores, which overwrite `scores` and `mask`."""
         rows = problem.rows
-        for code, part in rows.slices():
-            if code == self.reference:
-                continue
-            size = part.stop - part.start if values.is_cuda else TILE
-            for start in range(part.start, part.stop, size):
-                tile = slice(start, min(start + size, part.stop))
-                index, _, new = self._counterfactual(values[tile], problem.inputs[tile], rows.keys[tile], code)
-                scores[tile].view(-1)[index] = new
-                mask[tile].zero_().view(-1)[index] = observed[tile].view(-1)[index]
+
+        def move(piece: tuple[int, slice]) -> None:
+            code, tile = piece
+            index, _, new = self._counterfactual(values[tile], problem.inputs[tile], rows.keys[tile], code)
+            scores[tile].view(-1)[index] = new
+            mask[tile].zero_().view(-1)[index] = observed[tile].view(-1)[index]
+
+        size = len(values) if values.is_cuda else TILE
+        tiles = [
+            (code, slice(start, min(start + size, part.stop)))
+            for code, part in rows.slices
+            if code != self.reference
+            for start in range(part.start, part.stop, size)
+        ]
+        each(move, tiles, values.device)
         self.shape = shape.fit_shape(scores, mask, problem)
 
     def _counterfactual(

@@ -174,7 +174,7 @@ class Level:
         if problem.corrects:
             mean.interaction = Interaction.fit(features, residuals, rows, problem.generator)
             mean.interaction.loadings /= (counts / rows.sizes()[:, None]).clamp_min(0.05)[:, None]
-            for code, part in rows.slices():
+            for code, part in rows.slices:
                 residuals[part] -= mean.interaction(features[part], code).mul_(mask[part])
 
         spent = ((0.7 * features.shape[1] + len(counts)) / total).clamp_max(0.6)

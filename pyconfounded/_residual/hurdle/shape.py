@@ -1,12 +1,18 @@
 """The last step on the non-zero scores: align what is left of their shape."""
 
+import math
+
+import numpy as np
+import scipy.sparse as sp
 import torch
 from torch import Tensor
 
 from ..._numerics.linalg import eye
 from ..._numerics.normal import normal, normal_cdf
+from ..._numerics.pieces import true_entries
 from ..._numerics.tables import interpolate, look_up
 from .. import settings
+from ..rows import Rows
 from .decoder import Problem
 from .shrink import noise_share
 
@@ -15,6 +21,20 @@ REACH = 2.6  # tables span this many standard deviations on each side; stored mo
 
 def read(table: Tensor, scores: Tensor, gene: Tensor) -> Tensor:
     return look_up(table, gene, (scores + REACH) * ((table.shape[1] - 1) / (2 * REACH)))
+
+
+def _tallies(scores: Tensor, mask: Tensor, knots: Tensor, rows: Rows, donors: Tensor) -> Tensor:
+    """(Own, pooled) x batches x genes x (knots, then all): the scores up to each knot. Only stored values cost work."""
+    (index, gene), bins = true_entries(mask > 0), len(knots) + 1
+    row = index // mask.shape[1]
+    column = gene * bins + torch.bucketize(scores.view(-1).index_select(0, index), knots)
+    shape = (len(donors), mask.shape[1], bins)
+    own = torch.bincount(rows.batch[row] * (shape[1] * bins) + column, minlength=math.prod(shape))
+    places = sp.csr_array(
+        (np.ones(len(row), np.float32), (row.cpu().numpy(), column.cpu().numpy())), (len(mask), shape[1] * bins)
+    )
+    pooled = torch.as_tensor(donors.cpu().numpy() @ places, device=mask.device)
+    return torch.stack([own.view(shape).float(), pooled.reshape(shape)]).cumsum(3)
 
 
 def fit_shape(scores: Tensor, mask: Tensor, problem: Problem) -> Tensor:
@@ -27,17 +47,12 @@ def fit_shape(scores: Tensor, mask: Tensor, problem: Problem) -> Tensor:
     count = max(6, min(int(sizes.mean()) // 4, settings.SHAPE_KNOTS))
     knots = torch.linspace(-REACH, REACH, count, device=scores.device)
     weighted = features if target.reference is None else features * (1 + 9 * (rows.batch == target.reference))[:, None]
-    gram = features.T @ weighted + 1e-6 * len(features) * eye(features.shape[1], features)
-    calibration = torch.linalg.solve(gram.double(), rows.sums(features).T.double()).T.float()
+    gram = features.double().T @ weighted.double() + 1e-6 * len(features) * eye(features.shape[1], features)
+    calibration = torch.linalg.solve(gram, rows.sums(features.double()).T).T.float()
     donors = calibration @ weighted.T
 
-    def tally(present: Tensor) -> Tensor:
-        pooled = donors @ present if len(sizes) < len(gram) else calibration @ (weighted.T @ present)
-        return torch.stack([rows.sums(present), pooled])
-
-    scores, below = torch.where(mask > 0, scores, torch.inf), torch.empty_like(scores)
-    totals = tally(mask)
-    counts = torch.stack([tally(torch.le(scores, knot, out=below)) for knot in knots], -1)
+    counts = _tallies(scores, mask, knots, rows, donors)
+    counts, totals = counts[..., :-1], counts[..., -1]
     own, goal = (counts + 0.5 * normal_cdf(knots)) / (totals.clamp_min(0) + 0.5)[..., None]
     goal = goal.clamp(0, 1).cummax(-1).values
 

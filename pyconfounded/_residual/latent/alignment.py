@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..._numerics.linalg import principal_axes
+from ..._numerics.linalg import principal_axes, signed
 from .. import settings
 from ..request import Request
 from ..rows import Rows
@@ -161,7 +161,7 @@ def align_embedding(values: Tensor, rows: Rows, coverage: Tensor, request: Reque
     """
     target, within = Target.of(rows, request.reference), rows.centred(values).double()
     variances, axes = (part.float() for part in torch.linalg.eigh(within.T @ within))
-    points, encoder = _unmoved(values, axes, rows, target, request)
+    points, encoder = _unmoved(values, axes := signed(axes), rows, target, request)
     still, noise = encoder.mixtures[0], variances.median()
     overlap = _overlap(still.own_membership(points, rows), rows, target)
     if request.composition == "same":

@@ -44,8 +44,10 @@ class Mixture:
         return self._logits(latent @ self.centres.T, self.centres.square().sum(1), rows).softmax(1)
 
     def _own_logits(self, points: Tensor, rows: Rows) -> Tensor:
-        codes, local = rows.batch.unique_consecutive(return_inverse=True)  # a tile has one batch of maybe hundreds
-        centres, rows = self.centres + self.shift[codes, None] + self.offsets[codes], replace(rows, batch=local)
+        if len(rows.slices) == 1:  # a tile has one batch of maybe hundreds
+            centres = self.centres + self.shift[code := rows.slices[0][0]] + self.offsets[code]
+            return self._logits(points @ centres.T, centres.square().sum(1), rows)
+        centres = self.centres + self.shift[:, None] + self.offsets
         return self._logits(rows.times(points, centres.mT), centres.square().sum(2)[rows.batch], rows)
 
     def own_membership(self, points: Tensor, rows: Rows) -> Tensor:
