@@ -11,16 +11,32 @@ from pyconfounded._residual.hurdle.scores import normal_scores
 
 
 @pytest.mark.parametrize("logistic", [False, True])
-def test_masked_regression_matches_scikit_learn(logistic):
+@pytest.mark.parametrize("groups", [2, 12])  # indicators are written out for a few groups alone
+def test_masked_regression_matches_scikit_learn(logistic, groups, monkeypatch):
+    monkeypatch.setattr(glm, "SETTLED", 0.0)
+    ours, peer, _ = regressions(logistic, groups)
+    np.testing.assert_allclose(ours, peer, atol=5e-3)
+
+
+@pytest.mark.parametrize("logistic", [False, True])
+def test_a_regression_that_has_settled_is_well_inside_its_sampling_noise(logistic):
+    ours, peer, design = regressions(logistic, 12)
+    assert (design @ (ours - peer)).std() < 0.05  # the fitted values' standard error is about 0.5
+
+
+def regressions(logistic, groups):
     rng = np.random.default_rng(0)
-    features, mask = rng.normal(size=(300, 4)), rng.random((300, 3)) < 0.7
-    values = features @ rng.normal(size=(4, 3)) + 1 + rng.logistic(size=(300, 3))
+    features, group = rng.normal(size=(300, 4)), np.arange(300) % groups
+    mask = rng.random((300, 3)) < [0.1, 0.7, 1]  # a rare gene is solved in another way
+    design = np.c_[np.ones(300), features, np.eye(groups)[group]]
+    values = design @ rng.normal(size=(5 + groups, 3)) + rng.logistic(size=(300, 3))
     values = values > 0 if logistic else values
-    arrays = (np.c_[np.ones(300), features], [1e-4, 2, 2, 2, 2], values, mask)
-    ours = glm.regress(*(torch.tensor(array, dtype=torch.float32) for array in arrays), logistic=logistic)
-    for gene, rows in enumerate(mask.T):
-        peer = (LogisticRegression(C=0.5, tol=1e-8) if logistic else Ridge(2)).fit(features[rows], values[rows, gene])
-        np.testing.assert_allclose(ours[:, gene], np.r_[peer.intercept_, peer.coef_.ravel()], atol=5e-3)
+    arrays = (design[:, :5], [1e-4] + [2] * (4 + groups), values, mask)
+    columns, *rest = (torch.tensor(array, dtype=torch.float32) for array in arrays)
+    peer = LogisticRegression(C=0.5, tol=1e-8) if logistic else Ridge(2)
+    fits = (peer.fit(design[rows, 1:], values[rows, gene]) for gene, rows in enumerate(mask.T))
+    weights = np.array([np.r_[fit.intercept_, fit.coef_.ravel()] for fit in fits]).T
+    return glm.regress(columns, torch.tensor(group), *rest, logistic=logistic).numpy(), weights, design
 
 
 def test_normal_functions_match_scipy():

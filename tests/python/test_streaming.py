@@ -99,6 +99,17 @@ def test_threads_change_nothing_and_torch_keeps_its_number(atlas, monkeypatch, r
         assert (torch.get_num_threads(), later.submit(torch.get_num_threads).result()) == (3, 3)
 
 
+@pytest.mark.parametrize("composition", ["same", "different"])
+def test_a_fit_is_the_same_on_any_number_of_threads(atlas, composition, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    results = []
+    for threads in (1, 3):
+        torch.set_num_threads(threads)
+        results.append(dense(pc.Confounded(composition=composition).fit_transform(atlas.X, batch=atlas.obs["batch"])))
+    np.testing.assert_array_equal(*results)
+    assert not np.allclose(results[0], dense(atlas.X))
+
+
 def test_anndatas_own_backed_mode(atlas, tmp_path):
     backed, expected = ad.read_h5ad(stored(atlas, tmp_path / "in.h5ad"), "r"), pc.pp.confounded(atlas, copy=True)
     with pytest.raises(ValueError, match="would overwrite"):

@@ -65,11 +65,11 @@ class Linear:
 
     @classmethod
     def fit(cls, problem: Problem, values: Tensor, mask: Tensor, *, logistic: bool) -> "Linear":
-        inputs, batch = problem.inputs, torch.nn.functional.one_hot(problem.rows.batch).float()
-        precision = torch.cat([problem.precision, torch.full_like(batch[0], settings.BATCH_PRECISION)])
-        design = torch.cat([inputs.features, inputs.nuisance, batch], 1)
-        weights = regress(design, precision, values, mask, logistic=logistic)
-        biology, nuisance, own = weights.split([inputs.features.shape[1], inputs.nuisance.shape[1], batch.shape[1]])
+        inputs, rows = problem.inputs, problem.rows
+        precision = torch.cat([problem.precision, torch.full_like(rows.sizes(), settings.BATCH_PRECISION)])
+        columns = torch.cat([inputs.features, inputs.nuisance], 1)
+        weights = regress(columns, rows.batch, precision, values, mask, logistic=logistic)
+        biology, nuisance, own = weights.split([inputs.features.shape[1], inputs.nuisance.shape[1], len(rows.sizes())])
         return cls(biology, nuisance, own, own)
 
     def fitted(self, problem: Problem) -> Tensor:

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy, silu
+from torch.nn.functional import cross_entropy, one_hot, silu
 from torch.optim.adam import adam
 
 from ..._numerics.normal import normal
@@ -45,7 +45,13 @@ class Mover:
 
     def __call__(self, latent: Tensor, batch: Tensor) -> Tensor:
         """What to subtract from a latent that is scaled to unit spread inside its clusters."""
-        return _dense(silu(_dense(latent / 2, self.hidden) + 3 * self.batches.index_select(0, batch)), self.output)
+        # On a GPU, the gradient of indexing is summed in no fixed order, and that of a product is.
+        own = (
+            one_hot(batch, len(self.batches)).float() @ self.batches
+            if latent.is_cuda
+            else self.batches.index_select(0, batch)
+        )
+        return _dense(silu(_dense(latent / 2, self.hidden) + 3 * own), self.output)
 
 
 def train(latent: Tensor, batch: Tensor, composition: Tensor, moves: Tensor, generator: torch.Generator) -> Mover:
@@ -77,14 +83,17 @@ def train(latent: Tensor, batch: Tensor, composition: Tensor, moves: Tensor, gen
     order = torch.randperm(len(latent), generator=generator).to(latent.device)
     held, rest = order.tensor_split([min(len(latent) // 5, 1000)])
     blind, tells = cross_entropy(composition[held], batch[held]), False
+    minibatches = rest[
+        torch.randint(len(rest), (settings.STEPS, settings.MINIBATCH), generator=generator).to(rest.device)
+    ]
+    noises = settings.INPUT_NOISE * normal(generator, latent, settings.STEPS, settings.MINIBATCH, rank)
     for step in range(settings.STEPS):
         if step % 10 == 0:
             with torch.no_grad():
                 loss, distance = play(held, 0.0)
             losses[step // 10], tells = torch.stack([loss, blind, distance]), bool(loss < blind)
-        index = rest[torch.randint(len(rest), (settings.MINIBATCH,), generator=generator).to(latent.device)]
         with torch.enable_grad():
-            loss, distance = play(index, settings.INPUT_NOISE * normal(generator, latent, settings.MINIBATCH, rank))
+            loss, distance = play(minibatches[step], noises[step])
             gradients = torch.autograd.grad(
                 loss - settings.MOVE_COST * distance, discriminator + weights if tells else discriminator
             )
