@@ -24,10 +24,12 @@ GPU_BYTES_PER_VALUE = 96  # three blocks are under way at once, with their inter
 MIN_TILES = 4  # so that few rows are padding
 
 
-def block_rows(genes: int, device: torch.device) -> int:
+def block_rows(genes: int, device: torch.device, sharers: int) -> int:
+    """`sharers` jobs may use a GPU at once."""
     if device.type != "cuda":
         return max(CPU_BLOCK_VALUES // genes // TILE, MIN_TILES) * TILE
-    return max(min(torch.cuda.mem_get_info(device)[0] // GPU_BYTES_PER_VALUE, GPU_BLOCK_VALUES) // genes, 1)
+    free = torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return max(min(free // sharers // GPU_BYTES_PER_VALUE, GPU_BLOCK_VALUES) // genes, 1)
 
 
 def on_stream(stream: Any, work: Callable[..., Any], *arguments: Any) -> Any:

@@ -1,12 +1,14 @@
 """Run a job through dask: as a lazy array, or on a cluster. dask is imported only here, on demand."""
 
 import copy
-from collections import deque
+import os
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import scipy.sparse as sp
@@ -24,26 +26,36 @@ from .output import Output
 CONNECT_SECONDS = 15
 
 
-@dataclass
+@dataclass(eq=False)
 class _Shipment:
     """What a worker needs of a job, on the CPU, where any worker can unpack it."""
 
     model: Model
     match: GeneMatch
     device: str | None
+    sharers: int  # tasks that may run at once on one machine, and so on its GPU
 
     @classmethod
-    def of(cls, job: Job, device: Any) -> "_Shipment":
+    def of(cls, job: Job, device: Any, sharers: int) -> "_Shipment":
         job.model.plan(job.design)
-        return cls(to_device(job.model, "cpu"), job.match, None if device is None else str(device))
+        return cls(to_device(job.model, "cpu"), job.match, None if device is None else str(device), sharers)
+
+    def placed(self) -> Model:
+        """The model on this worker's device, which gets it once."""
+        if (device := choose_device(self.device)).type == "cpu":
+            return self.model
+        if self not in _uploaded:
+            _uploaded[self] = to_device(self.model, device)
+        return _uploaded[self]
+
+
+_uploaded = WeakKeyDictionary[_Shipment, Model]()
 
 
 def _correct(shipment: _Shipment, block: Matrix, design: Design) -> Output:
     check_finite(block := in_memory(block))
-    device = choose_device(shipment.device)
-    model = shipment.model if device.type == "cpu" else to_device(shipment.model, device)
     with progress(None):
-        return Job(model, block, design, shipment.match).run()
+        return Job(shipment.placed(), block, design, shipment.match, sharers=shipment.sharers).run()
 
 
 def _genes(shipment: _Shipment, block: Matrix, design: Design) -> Matrix:
@@ -56,7 +68,10 @@ def lazy_genes(job: Job, device: Any) -> Any:
     import dask
     import dask.array as da
 
-    array, shared = job.matrix.source.rechunk({1: -1}), dask.delayed(_Shipment.of(job, device), traverse=False)
+    array, shared = (
+        job.matrix.source.rechunk({1: -1}),
+        dask.delayed(_Shipment.of(job, device, os.cpu_count() or 1), traverse=False),
+    )
     meta = array._meta.astype(job.model.scale.dtype(array))
     ends, pieces = np.cumsum([0, *array.chunks[0]]).tolist(), []
     for block, (start, end) in zip(array.to_delayed().ravel(), pairwise(ends), strict=True):
@@ -81,7 +96,9 @@ class Cluster:
         No task writes, and each can be run again from the scheduler's own record, so a lost worker loses nothing.
         """
         client, waiting, running = self.client, deque(stream_blocks(job.matrix)), deque[Any]()
-        shared, count = client.submit(copy.copy, _Shipment.of(job, device), pure=False), len(waiting)
+        hosts = Counter(at.rpartition(":")[0] for at, threads in client.nthreads().items() for _ in range(threads))
+        shipment = _Shipment.of(job, device, max(hosts.values(), default=1))
+        shared, count = client.submit(copy.copy, shipment, pure=False), len(waiting)
         with progress("Correcting") as done:
             while waiting or running:
                 while waiting and len(running) < 2 * max(sum(client.nthreads().values()), 1):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import dataclass, field, replace
 
@@ -16,7 +17,7 @@ from .._core.genes import GeneMatch
 from .._core.lazy import Lazy, stream_blocks
 from .._core.matrix import Matrix
 from .._core.messages import progress
-from .._core.model import Model
+from .._core.model import Model, Plan
 from .blocks import block_rows, each_block
 from .output import Collector, Output
 
@@ -30,6 +31,7 @@ class Job:
     design: Design
     match: GeneMatch = field(default_factory=GeneMatch)
     genes: bool = True
+    sharers: int = 1  # jobs that may use a GPU at once
 
     def __getitem__(self, rows: slice) -> "Job":
         return replace(self, matrix=self.matrix[rows], design=self.design[rows])
@@ -58,9 +60,18 @@ class Job:
         """Correct a matrix in memory, on all cores."""
         profile.check_alike(self.model.scale.name, self.model.scale.profile, self.matrix)
         plan, device = self.model.plan(self.design), self.model.skipped.device
+        size = block_rows(len(self.model.skipped), device, self.sharers)
+        with plain_torch():
+            while size > 1:
+                with suppress(torch.cuda.OutOfMemoryError):  # another program may have taken memory since
+                    return self._in_blocks(plan, size)
+                size = min(size, self.matrix.shape[0]) // 4
+            return self._in_blocks(plan, 1)
+
+    def _in_blocks(self, plan: Plan, size: int) -> Collector:
+        device = self.model.skipped.device
         missing = torch.as_tensor(self.match.missing, device=device)
         with (
-            plain_torch(),
             Collector(self.model, self.matrix, self.match, genes=self.genes) as pieces,
             progress(self._activity) as done,
         ):
@@ -69,5 +80,5 @@ class Job:
                 values[:, missing] = torch.nan
                 pieces.add(rows, self.model(values, plan[torch.as_tensor(rows, device=device)], genes=self.genes))
 
-            each_block(correct, pieces.matrix, plan.parts(block_rows(pieces.matrix.shape[1], device)), device, done)
+            each_block(correct, pieces.matrix, plan.parts(size), device, done)
         return pieces

@@ -3,6 +3,7 @@
 import warnings
 from argparse import Namespace
 
+import numpy as np
 from anndata import AnnData
 from matplotlib.figure import Figure
 
@@ -17,7 +18,7 @@ def _before_and_after(adata: AnnData) -> Figure:
     views = views_of(adata, "batch", "label", None, (), None, adata.n_obs, 0)
     assert views.label is not None
     status, figure = indicators(views.label.codes), Figure(figsize=(9, 7), layout="constrained")
-    top, bottom = figure.subfigures(2)
+    top, bottom = np.ravel(figure.subfigures(2, squeeze=False))
     top.suptitle("The batch effect goes", weight="bold")
     bottom.suptitle("The biology stays", weight="bold")
     _heatmap.draw(maps := top.subplots(1, 2), views, status, "batch")

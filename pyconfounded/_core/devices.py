@@ -8,15 +8,34 @@ from typing import Any
 import torch
 
 from .._numerics.threads import single_threaded
+from .messages import one_line, warn
+from .spelling import arg
+
+
+def _fault(device: torch.device) -> str | None:
+    """Why a card can't be used, such as that this torch has no code for it."""
+    try:
+        float(torch.ones(2, 2, device=device).mm(torch.ones(2, 2, device=device)).sum())
+    except (RuntimeError, AssertionError) as error:
+        return one_line(error)
+    return None
 
 
 def choose_device(asked: str | torch.device | None) -> torch.device:
-    if asked is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    kind, _, index = str(asked).partition(":")
-    if kind == "cpu" or (kind == "cuda" and (index or "0") in map(str, range(torch.cuda.device_count()))):
-        return torch.device(asked)
-    raise ValueError(f'torch has no device {str(asked)!r} that Confounded can use here. Use "cpu", or leave it out.')
+    kind, _, index = str(("cuda" if torch.cuda.is_available() else "cpu") if asked is None else asked).partition(":")
+    if kind != "cpu" and not (kind == "cuda" and (index or "0") in map(str, range(torch.cuda.device_count()))):
+        raise ValueError(
+            f'torch has no device {str(asked)!r} that Confounded can use here. Use "cpu", or leave it out.'
+        )
+    device = torch.device(asked or kind)
+    if kind == "cpu" or not (fault := _fault(device)):
+        return device
+    if asked is not None:
+        raise ValueError(
+            f"The GPU can't be used ({fault}). Give {arg('device', 'cpu')}, or install a torch that fits it."
+        )
+    warn(f"The GPU can't be used ({fault}), so the CPU is.")
+    return torch.device("cpu")
 
 
 @contextmanager
@@ -43,7 +62,7 @@ def to_device(node: Any, device: torch.device | str) -> Any:
 
 @contextmanager
 def plain_torch() -> Iterator[None]:
-    """Undo, for a while, the global settings of torch that would change a result."""
+    """Undo, for a while, the global settings of torch that would change a result. A full GPU gets a plain message."""
     dtype, precision = torch.get_default_dtype(), torch.get_float32_matmul_precision()
     torch.set_default_dtype(torch.float32)
     if precision != "highest":
@@ -51,6 +70,8 @@ def plain_torch() -> Iterator[None]:
     try:
         with torch.autocast("cpu", enabled=False), torch.inference_mode(False), single_threaded():
             yield
+    except torch.cuda.OutOfMemoryError as error:
+        raise MemoryError(f"The GPU has too little free memory. Free some, or give {arg('device', 'cpu')}.") from error
     finally:
         torch.set_default_dtype(dtype)
         if precision != "highest":

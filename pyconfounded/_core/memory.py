@@ -56,7 +56,7 @@ def memory_named(source: object) -> Iterator[None]:
             raise
         cause = (
             str(error)
-            if "GiB" in str(error) and type(error) is MemoryError
+            if re.search("GiB|GPU", str(error)) and type(error) is MemoryError
             else "Allow more, or store it as h5ad or Zarr, which are streamed."
         )
         raise MemoryError(f"There is too little memory for {source}. {cause}") from error

@@ -29,7 +29,7 @@ if log.level == logging.NOTSET:
 def warn(message: str) -> None:
     """Warn at the user's own line, however deep in the package we are."""
     frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("pyconfounded"):
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("pyconfounded", "contextlib")):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, UserWarning, stacklevel=level)
 

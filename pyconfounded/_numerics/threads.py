@@ -36,6 +36,17 @@ def single_threaded() -> Iterator[None]:
         torch.set_num_threads(before)  # the last number set is also the default of later threads
 
 
+@contextmanager
+def all_threads() -> Iterator[None]:
+    """For work that is one large operation after another, and whose result may depend on their number."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(cores())
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
 def each(work: Callable[[Any], Any], pieces: Iterable[Any], device: torch.device) -> list[Any]:
     """`work` on each piece, in their order."""
     with single_threaded():

@@ -16,6 +16,7 @@ from .._core.scale import Scale
 from .._core.spelling import arg
 from .._numerics import draws
 from .._numerics.normal import normal_quantile
+from .._numerics.threads import all_threads
 from .network import Network, train
 from .options import Paper
 
@@ -78,7 +79,7 @@ class PaperModel:
                 raise ValueError(f"The model has {name}={getattr(self.options, name)}, which can't change. Leave it.")
         rows, device = fit_rows(matrix, design, self.seed), self.mean.device
         values, batch = torch.as_tensor(dense_rows(matrix, rows), device=device), design[rows].combined()
-        with seeded(self.seed + len(self.history), device), progress("Training") as done:
+        with seeded(self.seed + len(self.history), device), all_threads(), progress("Training") as done:
             network = Network(len(self.mean), len(batch.categories), options).to(device)
             network.load_state_dict(self.weights, strict=False)
             codes = torch.tensor(batch.codes, device=device).long()
@@ -106,8 +107,8 @@ class PaperModel:
         if kept < COLLAPSED:
             warn(
                 f"The network's output has collapsed to each gene's mean: it explains {max(kept, 0):.0%} of their "
-                "variance. "
-                f"Train for more {arg('iterations')}, lower {arg('loss_weight')}, or use the default method."
+                f"variance. Train for more {arg('iterations')}, lower {arg('loss_weight')}, or use the "
+                "default method."
             )
         elif tenth := len(losses) // 10:
             earlier, last = losses[-2 * tenth : -tenth].mean(), losses[-tenth:].mean()

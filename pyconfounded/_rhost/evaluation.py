@@ -32,7 +32,8 @@ def compare(data: dict[str, Any], methods: list[str], protect: Any = (), **optio
     adata, named = _with_given(data, methods)
     from ..tl._compare import run_and_score
 
-    table, _ = run_and_score(adata, methods=named, protect=protect, layer=None, **({"label_key": None} | options))
+    options.setdefault("label_key", None)
+    table, _ = run_and_score(adata, methods=named, protect=protect, layer=None, **options)
     return table.assign(
         seconds=table["seconds"].where([isinstance(named.get(n), str) for n in table.index])
     ).reset_index()

@@ -171,7 +171,7 @@ class Survey:
             raise ValueError(f"{name} has no columns of numbers. Check that it holds the expression.")
         if unnamed := [at + 1 for at in columns if not self.header[at]]:
             raise ValueError(f"In {name}, column {unnamed[0]:,} has numbers but no name. Give it one.")
-        settled |= self.titled.any() or not self.header[self.first] or among(self.grid.header, self.roles.design).any()
+        settled |= any([*self.titled, not self.header[self.first], *among(self.grid.header, self.roles.design)])
         if not settled and _like(_VALUE, list(self.header[columns])).mean() > 0.9:
             raise ValueError(
                 f"The first row of {name} holds values. Add a header, or begin that one with 'gene' or 'sample'."
