@@ -1,4 +1,4 @@
-"""Rerun the published tables, with their 10-tree forests and four folds: python benchmarks/paper.py [SET ...]."""
+"""The published tables, with their 10-tree forests and four folds: python benchmarks/paper.py [SET[:STEPS] ...]."""
 
 import sys
 import warnings
@@ -51,9 +51,10 @@ def scored(adata: AnnData, values: np.ndarray) -> dict[str, float]:
     return {"MSE": np.mean(np.square(values - adata.X)), "MMD": mmd(values, batch), **accuracies}
 
 
-for name in sys.argv[1:] or ["bladder", "mnist", *SUBSETS]:
+for asked in sys.argv[1:] or ["bladder", "mnist", *SUBSETS]:
+    name, _, steps = asked.partition(":")
     adata = load(name)
-    network = pc.Confounded(method=pc.Paper(code_size=1000 if name in SUBSETS else 20))
+    network = pc.Confounded(method=pc.Paper(code_size=1000 if name in SUBSETS else 20, iterations=int(steps or 10_000)))
     with warnings.catch_warnings(action="always"):
         adata.layers["paper"] = network.fit_transform(adata.X, batch=adata.obs["batch"])
     for correct in (pc.pp.scale_batches, pc.pp.combat, pc.pp.confounded):

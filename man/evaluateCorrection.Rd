@@ -73,7 +73,7 @@ Or a formula over the sample columns, such as \code{~ condition + age}, or a mod
 A data frame with a row for the input and for each correction. \code{forest_leak} and \code{neighbour_leak} run from 0,
 where the batch is hidden, to 1. \code{transfer} is the accuracy of labels carried between batches, and \code{detail} the
 correlation with the input within batch and label. The classifiers' accuracies stand beside their chance levels.
-\code{writeReport()} returns it invisibly, with the attribute \code{verdict}.
+\code{writeReport()} returns it invisibly, with the attributes \code{verdict} and \code{p_value}.
 }
 \description{
 \code{evaluateCorrection()} scores corrections that you have. \code{compareCorrections()} also runs \code{methods}, and

@@ -51,7 +51,7 @@ are left as they are.}
 
 \item{covariates}{Columns that are further features.}
 
-\item{filter.groups}{Keep only the groups with at least 15, and at least 5\%, positives.}
+\item{filter.groups}{Keep only the groups with more than 15, and more than 5\%, positives.}
 
 \item{penalties}{A grid for every optimizer, as glmnet's lambda. The default is each one's published grid.}
 
