@@ -1,42 +1,67 @@
-"""Switch off one part of the default method at a time, and score the six single-cell sets."""
+"""Switch off one part of the latent model at a time, and score the six single-cell sets and three known truths."""
 
+import sys
 from contextlib import nullcontext
-from dataclasses import replace
 from unittest.mock import patch
 
 import pandas as pd
-from common import columns, referee, scores, sets, show
+import torch
+from common import columns, referee, scores, sets, show, studies, truth
 
-from pyconfounded._residual import adversary, decoder, encoder, interaction, mixture, shape, stage
+from pyconfounded._residual import settings
+from pyconfounded._residual.hurdle import decoder, interaction, shape
+from pyconfounded._residual.latent import alignment, encoder, evidence, mixture
 
-weigh = stage.weigh
+components, update = alignment.components, mixture.Mixture._update
+
+
+def linked(*given: object) -> tuple[torch.Tensor, torch.Tensor]:
+    code, shared = components(*given)
+    return code * 0, shared
+
+
+def shift_alone(self: mixture.Mixture, *given: object) -> None:
+    update(self, *given)
+    self.offsets *= 0
+
+
 WITHOUT = {
     "nothing": nullcontext(),
-    "the evidence test": patch.object(stage, "weigh", lambda *a: replace(weigh(*a), found=True, ratio=99.0)),
-    "cluster offsets": patch.object(mixture, "OFFSET_PRIOR", 1e5),
+    "links": patch.multiple(alignment, components=linked, _overlap=lambda _, rows, __: rows.sizes() ** 0),
+    "the evidence test": patch.object(evidence.Signature, "found", lambda *_: True),
+    "the reach": patch.object(settings, "REACH", 1e6),
+    "cluster offsets": patch.object(mixture.Mixture, "_update", shift_alone),
     "the stretch": patch.object(encoder, "_transport", lambda *_: None),
-    "the adversary": patch.object(adversary, "MIN_SAMPLES", 10**9),
-    "interaction": patch.object(
-        interaction.Interaction, "__call__", lambda it, f, *_: f[:, :1] * it.loadings[0, 0, 0] * 0
+    "the adversary": patch.object(settings, "ADVERSARY_SAMPLES", 10**9),
+    "the interaction": patch.object(
+        interaction.Interaction, "__call__", lambda it, f, _: f[:, :1] * it.loadings[0, 0] * 0
     ),
-    "leaving noise": patch.object(decoder, "leftover", lambda values, *_: values.new_zeros(2, *values.shape)),
-    "the shape": patch.object(shape, "SIZE_PRIOR", 1e12),
-    "the fade": patch.object(shape, "fit_fade", lambda *_: None),
+    "leaving noise": patch.object(decoder, "leftover", lambda values, *_: values * 0),
+    "leaning to the deepest batch": patch.object(settings, "LEAN", 0.0),
+    "the shape": patch.object(shape, "fit_shape", lambda *_: None),
 }
 
 
 def score(name: str) -> dict[str, float]:
     adata = sets.load(name)
-    raw, fixed = sets.dense(adata.X), referee.correct(referee.ours, adata)
+    card = scores.card(sets.dense(adata.X), referee.correct(referee.ours, adata), *columns(adata))
     skewed = sets.fake_batches(adata, skewed=True)
-    card = scores.card(raw, fixed, *columns(adata))
-    return {key: card[key] for key in ("forest_leak", "neighbour_leak", "transfer", "detail")} | {
-        "skewed": scores.moved(sets.dense(skewed.X), referee.correct(referee.ours, skewed))
+    moved = scores.moved(sets.dense(skewed.X), referee.correct(referee.ours, skewed))
+    return {key: card[key] for key in ("forest_leak", "neighbour_leak", "detail")} | {"needless change": moved}
+
+
+def truths() -> dict[str, float]:
+    values, batch, label, real = studies.thinned("kang_8donors", False, 0)
+    return {
+        "time course": truth.kept(truth._time_kept, truth.ours, *studies.time_course(0.4, 0)),
+        "sorted": truth.kept(truth._agreement, truth.ours, *studies.sorted_fractions("kang_8donors", 0.0, 0)),
+        "thinned": truth.mean_error(real, truth.correct(truth.ours, values, batch)[0], batch, label),
     }
 
 
 rows = {}
 for part, switch in WITHOUT.items():
     with switch:
-        rows[part] = pd.DataFrame(map(score, sets.CELLS)).mean()
+        rows[part] = {**pd.DataFrame(map(score, sets.CELLS)).mean(), **truths()}
+    print(part, rows[part], file=sys.stderr, flush=True)
 show(pd.DataFrame(rows).T.rename_axis("Without"))

@@ -1,4 +1,4 @@
-"""Correct simulated atlases from file to file, beside anndata reading and rewriting them, and beside Harmony.
+"""Correct simulated atlases from file to file, beside anndata reading and rewriting them.
 
 Names of parts as arguments run those alone. `gpu` needs a CUDA device, and is left out where there is none.
 """
@@ -11,7 +11,7 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
-from common import harmony, seconds
+from common import seconds
 from peak import apart
 
 import pyconfounded as pc
@@ -60,21 +60,19 @@ def file_to_file(adata: ad.AnnData, compression: str | None) -> tuple[float, flo
 
 
 if __name__ == "__main__":
-    parts = sys.argv[1:] or ["gzip", "plain", "embedding", "growth", "genes", "batches", "gpu"]
-    million = atlas(10**6) if {"gzip", "plain", "embedding", "gpu"} & set(parts) else None
+    parts = sys.argv[1:] or ["gzip", "plain", "growth", "genes", "batches", "gpu"]
+    million = atlas(10**6) if {"gzip", "plain", "gpu"} & set(parts) else None
     for part, compression in (("gzip", "gzip"), ("plain", None)):
         if part in parts:
             file_to_file(million, compression)
-    if "embedding" in parts:
-        ratio = seconds(lambda: pc.pp.confounded(million, output="embedding")) / seconds(lambda: harmony(million))
-        print(f"The embedding alone, over PCA + harmonypy: {ratio:.2f}", flush=True)
     if "growth" in parts:
         growth = np.divide(*(file_to_file(atlas(cells), None) for cells in (500_000, 50_000)))
         print(f"From 50,000 to 500,000 cells: {growth[0]:.1f} times the time, {growth[1]:.2f} the memory", flush=True)
     if "genes" in parts:
         file_to_file(atlas(50_000, genes=20_000), "gzip")
     if "batches" in parts:
-        file_to_file(atlas(200_000, batches=500), "gzip")
+        growth = np.divide(*(file_to_file(atlas(200_000, batches=count), None) for count in (500, 10)))
+        print(f"From 10 to 500 batches: {growth[0]:.2f} times the time, {growth[1]:.2f} the memory", flush=True)
     if "gpu" in parts:
         import torch
 

@@ -48,14 +48,6 @@ def planted_donors() -> AnnData:
     return adata
 
 
-def harmony(adata: AnnData) -> np.ndarray:
-    """scanpy's PCA, then harmonypy, both with their defaults."""
-    import harmonypy
-    import scanpy as sc
-
-    return np.asarray(harmonypy.run_harmony(sc.pp.pca(adata.X, 50), adata.obs, "batch", verbose=False).Z_corr)
-
-
 def scvi_model(adata: AnnData) -> Any:
     """An untrained default scVI. A set that is stored as logs gets them undone, for want of counts."""
     import scvi

@@ -3,14 +3,14 @@
 import sys
 
 import numpy as np
-from common import harmony, planted_donors, scvi_model, seconds
+from common import planted_donors, referee, scvi_model, seconds
 
 import pyconfounded as pc
 
 adata = planted_donors()
 imports = seconds(lambda: pc.Confounded)
-harmony(adata[::10])  # the peer gets its imports and warm-up for free
-runs = np.array([[seconds(lambda: pc.pp.confounded(adata)), seconds(lambda: harmony(adata))] for _ in range(5)])
+referee.harmony(adata[::10])  # the peer gets its imports and warm-up for free
+runs = np.array([[seconds(lambda: pc.pp.confounded(adata)), seconds(lambda: referee.harmony(adata))] for _ in range(5)])
 ours, peer = np.median(runs, 0)
 assert adata.uns["confounded"]["diagnostics"]["corrected"]
 print(f"Over PCA + harmonypy: {ours / peer:.1f} (median of five), {runs[0, 0] / peer:.1f} (first call)")

@@ -1,5 +1,7 @@
 """The `confounded` command. Only the chosen subcommand's module is imported, which keeps `--help` instant."""
 
+import atexit
+import gc
 import signal
 import sys
 import warnings
@@ -12,6 +14,9 @@ from .parser import parse
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = parse(list(sys.argv[1:] if argv is None else argv))
+    if argv is None:  # the process is ours. Searching the libraries' objects for garbage would add a quarter to it.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     # These signals then stop a run as Ctrl-C does, which clears its unfinished files away. nohup's is left ignored.
     stops = [
         stop
