@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import scipy.io
 from anndata import AnnData
 
 from .._core.messages import listed, one_line, warn
@@ -14,13 +13,15 @@ from .._core.messages import listed, one_line, warn
 
 def _folder(path: Path) -> AnnData:
     """scanpy reads only gzipped folders, or old ones."""
+    from scipy.io import mmread
+
     matrix, *lists = (
         next(file for stem in stems for file in (path / stem, path / f"{stem}.gz") if file.exists())
         for stems in (["matrix.mtx"], ["barcodes.tsv"], ["features.tsv", "genes.tsv"])
     )
     barcodes, features = (pd.read_table(file, header=None, dtype=str, na_filter=False, quoting=3) for file in lists)
     var = features.set_axis(features.get(1, features[0]).to_numpy()).rename(columns={0: "gene_ids", 2: "feature_types"})
-    values = scipy.io.mmread(matrix).T.tocsr().astype(np.float32)
+    values = mmread(matrix).T.tocsr().astype(np.float32)
     return AnnData(values, pd.DataFrame(index=barcodes[0].to_numpy()), var.filter(["gene_ids", "feature_types"]))
 
 

@@ -1,4 +1,4 @@
-"""Excel workbooks, in and out."""
+"""Excel workbooks, in and out. openpyxl is slow to import, so that waits for the first workbook."""
 
 import warnings
 import zlib
@@ -9,10 +9,7 @@ from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
 
-import openpyxl
 import pyarrow as pa
-from openpyxl.cell import WriteOnlyCell
-from openpyxl.utils.exceptions import IllegalCharacterError
 
 from ..._core.messages import listed, warn
 from .grid import HEAD_ROWS, Grid, check_size, find_header
@@ -26,6 +23,8 @@ def _typed(value: Any) -> str:
 
 def _rows(path: Path, *, formulas: bool) -> list[list[Any]]:
     """The cells of the first sheet that holds anything."""
+    import openpyxl
+
     with closing(openpyxl.load_workbook(path, read_only=True, data_only=not formulas)) as book:
         for sheet in book.worksheets:
             sheet.reset_dimensions()  # some programs state them wrongly
@@ -79,7 +78,11 @@ def check_fits(path: Path, height: int, width: int) -> None:
 
 
 def write(path: Path, rows: Iterable[Sequence[Any]]) -> None:
-    book = openpyxl.Workbook(write_only=True)
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
+    from openpyxl.utils.exceptions import IllegalCharacterError
+
+    book = Workbook(write_only=True)
     sheet = book.create_sheet("Corrected")
 
     def as_text(value: str) -> Any:
