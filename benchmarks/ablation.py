@@ -9,7 +9,7 @@ import torch
 from common import columns, referee, scores, sets, show, studies, truth
 
 from pyconfounded._residual import settings
-from pyconfounded._residual.hurdle import decoder, interaction, shape
+from pyconfounded._residual.hurdle import decoder, shape
 from pyconfounded._residual.latent import alignment, encoder, evidence, mixture
 
 components, update = alignment.components, mixture.Mixture._update
@@ -33,9 +33,6 @@ WITHOUT = {
     "cluster offsets": patch.object(mixture.Mixture, "_update", shift_alone),
     "the stretch": patch.object(encoder, "_transport", lambda *_: None),
     "the adversary": patch.object(settings, "ADVERSARY_SAMPLES", 10**9),
-    "the interaction": patch.object(
-        interaction.Interaction, "__call__", lambda it, f, _: f[:, :1] * it.loadings[0, 0] * 0
-    ),
     "leaving noise": patch.object(decoder, "leftover", lambda values, *_: values * 0),
     "leaning to the deepest batch": patch.object(settings, "LEAN", 0.0),
     "the shape": patch.object(shape, "fit_shape", lambda *_: None),
@@ -47,7 +44,10 @@ def score(name: str) -> dict[str, float]:
     card = scores.card(sets.dense(adata.X), referee.correct(referee.ours, adata), *columns(adata))
     skewed = sets.fake_batches(adata, skewed=True)
     moved = scores.moved(sets.dense(skewed.X), referee.correct(referee.ours, skewed))
-    return {key: card[key] for key in ("forest_leak", "neighbour_leak", "detail")} | {"needless change": moved}
+    part, yes, no, genes = sets.treated(adata)
+    effect = scores.effect_kept(sets.dense(part.X)[:, genes], referee.correct(referee.ours, part)[:, genes], yes, no)
+    leaks = {key: card[key] for key in ("forest_leak", "neighbour_leak", "detail")}
+    return leaks | {"needless change": moved, "error of a response": abs(effect - 1)}
 
 
 def truths() -> dict[str, float]:

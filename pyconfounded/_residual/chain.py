@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 import torch
+from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from .._core.design import nested
@@ -111,8 +112,9 @@ class Chain:
             local = replace(settings, reference=None if at else settings.reference, genes=settings.genes or not last)
             if at:
                 counts = pd.crosstab(key.codes, keys[at - 1].codes).to_numpy()
-                whole = (counts == counts.sum(0)) & (counts == counts.sum(1, keepdims=True))
-                local.settled = torch.as_tensor(whole.any(1), device=values.device)
+                local.families = torch.as_tensor(
+                    connected_components(counts @ counts.T)[1], device=values.device
+                ).long()
             stage, found = (
                 LinearStage.fit(values[order], own[order], subject[order], local)
                 if settings.linear

@@ -43,6 +43,6 @@ class Request:
     has_types: bool = False  # the samples are known to fall into distinct types
     whole: bool = False  # the values are an embedding, all of whose dimensions come back
     genes: bool = True  # False may fit the embedding alone
-    settled: Tensor | None = None  # marks batches that an earlier key has corrected as a whole
+    families: Tensor | None = None  # codes the sets of batches that the key before has aligned as wholes
     basis: Basis | None = None  # an earlier fit's, to embed in
     anchor_points: Tensor | None = None  # where that fit put the first rows, which are the reference

@@ -127,10 +127,9 @@ class Detection:
         rows, mix, sizes = problem.rows, problem.target.mix, problem.rows.sizes()[:, None]
         logit = Linear.fit(problem, detected, observed, logistic=True)
         if problem.corrects:
-            own, base = logit.fitted(problem).sigmoid_(), problem.inputs.features @ logit.biology
-            counts, goal = rows.sums(own.mul_(observed)), logit.aim(problem, traits)
+            chance, base = logit.fitted(problem).sigmoid_(), problem.inputs.features @ logit.biology
+            counts, goal = rows.sums(chance.mul_(observed)), logit.aim(problem, traits)
             # An average of logits would lose detections. Solve for the target that keeps their number.
-            chance = torch.empty_like(base)
             for step in range(5):
                 torch.index_select(goal, 0, rows.batch, out=chance).add_(base).sigmoid_().mul_(observed)
                 excess, information = counts - rows.sums(chance), rows.sums(chance.addcmul_(chance, chance, value=-1))
@@ -141,8 +140,6 @@ class Detection:
             if problem.target.reference is None:
                 goal = goal + _lean(gaps, errors, problem.target, detected.mean(0))
             logit.goal = goal + leftover(gaps, errors, logit.traits(traits, problem.rank))
-            residuals = torch.sub(detected, own, out=chance).div_(_error_scale(own))
-            logit.interaction = Interaction.fit(problem.inputs.features, residuals, rows, problem.generator)
         count = detected.sum(0)
         return cls(logit, ((count > 0) & (count < observed.sum(0))).float())
 
@@ -171,12 +168,6 @@ class Level:
         mean = Linear.fit(problem, scores, mask, logistic=False)
         residuals, counts = (scores - mean.fitted(problem)).mul_(mask), rows.sums(mask)
         total = counts.sum(0).clamp_min(1)
-        if problem.corrects:
-            mean.interaction = Interaction.fit(features, residuals, rows, problem.generator)
-            mean.interaction.loadings /= (counts / rows.sizes()[:, None]).clamp_min(0.05)[:, None]
-            for code, part in rows.slices:
-                residuals[part] -= mean.interaction(features[part], code).mul_(mask[part])
-
         spent = ((0.7 * features.shape[1] + len(counts)) / total).clamp_max(0.6)
         squares = rows.sums(residuals.square_()) / (1 - spent)
         variance = (squares.sum(0) + 0.3) / (total + 2)

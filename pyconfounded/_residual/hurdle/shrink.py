@@ -1,7 +1,8 @@
 """How much of an estimated batch term is sampling noise, and so stays in the data.
 
-Removing all of it makes the batches agree better than chance, which a classifier reads as easily as a difference. So
-the genes' z-scores are mapped by rank onto those that noise alone gives, and that much is left.
+Batches of the same samples would differ that much too, so removing it moves the data away from the truth. The genes'
+z-scores are mapped by rank onto those that noise alone gives. The squared ratio is the share of a term's variance that
+is noise, and the posterior mean leaves that share.
 """
 
 import torch
@@ -33,5 +34,5 @@ def leftover(estimates: Tensor, errors: Tensor, traits: Tensor) -> Tensor:
     genes = estimates.shape[1]
     rest = estimates - shared_part(estimates[..., None], errors, traits)[..., 0]
     null = normal_quantile(0.5 + (torch.arange(genes, device=rest.device) + 0.5) / (2 * genes))
-    left = (rest * noise_share((rest / errors).abs(), null))[..., None]
+    left = (rest * noise_share((rest / errors).square(), null.square()))[..., None]
     return (left - shared_part(left, errors, traits))[..., 0]

@@ -21,11 +21,10 @@ class Signature:
     ratios: Tensor  # for each batch, of its squared size to what sampling noise gives
     squares: Tensor  # batches x genes, less the noise
 
-    def found(self, settled: Tensor | None) -> bool:
-        """Faintly in the average batch that may move, or clearly in any. `settled` ones would dilute that average."""
-        moving = self.ratios[self.ratios > 0 if settled is None else (self.ratios > 0) & ~settled]
+    def found(self) -> bool:
+        """Faintly in the average batch that may move, or clearly in any."""
         return self.exceeds(settings.CLEAR_SIGNATURE) or bool(
-            moving.mean() > settings.FAINT_SIGNATURE + 3 * (2 / self.squares.shape[1]) ** 0.5
+            self.ratios[self.ratios > 0].mean() > settings.FAINT_SIGNATURE + 3 * (2 / self.squares.shape[1]) ** 0.5
         )
 
     def exceeds(self, bar: float) -> bool:
