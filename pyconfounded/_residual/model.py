@@ -213,6 +213,7 @@ class ResidualModel:
             taken.reason = "the model was fitted so"
         request = self._request(logs, taken, bridged=False, reference=0, basis=basis)
         request.anchor_points = self.basis(anchors.values) if anchors.points is None else anchors.points
+        request.measured = len(basis.genes) / len(self.basis.genes)
         request.linear |= isinstance(self.chains[0].links[-1].stage, LinearStage)
         with progress("Adapting") as done:
             chain, findings = Chain.fit(logs, [key], both, torch.arange(len(logs), device=logs.device), request, done)

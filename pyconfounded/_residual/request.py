@@ -43,6 +43,7 @@ class Request:
     has_types: bool = False  # the samples are known to fall into distinct types
     whole: bool = False  # the values are an embedding, all of whose dimensions come back
     genes: bool = True  # False may fit the embedding alone
+    measured: float = 1.0  # the share of the basis's genes that new data has
     families: Tensor | None = None  # codes the sets of batches that the key before has aligned as wholes
     basis: Basis | None = None  # an earlier fit's, to embed in
     anchor_points: Tensor | None = None  # where that fit put the first rows, which are the reference

@@ -137,3 +137,16 @@ def test_a_series_is_matched_by_its_index(bulk):
         pc.Confounded().fit(frame, batch=batch.reset_index(drop=True))
     with pytest.raises(ValueError, match="Give them one index"):
         pc.Confounded().fit(frame, batch=batch.rename(str.upper))
+
+
+def test_missing_genes_do_not_hold_a_distant_technology_back(real, tmp_path):
+    adata = real("panc8_1k")
+    adata.obs = adata.obs[["batch", "label"]]
+    new, most = adata.obs["batch"] == "indrop", np.random.default_rng(0).random(adata.n_vars) < 0.7
+    reference, right = adata[~new].copy(), []
+    pc.pp.confounded(reference, save_model=tmp_path / "model")
+    for query in (adata[new].copy(), adata[new, most].copy()):
+        pc.pp.confounded(query, model=tmp_path / "model")
+        pc.tl.transfer_labels(query, reference, "label")
+        right.append((query.obs["label_predicted"].astype(str) == query.obs["label"].astype(str)).mean())
+    assert right[1] > right[0] - 0.07 > 0.6

@@ -74,6 +74,7 @@ def align(values: Tensor, rows: Rows, coverage: Tensor, request: Request) -> Ali
     if request.composition == "same":
         return _align_linked(values, detected, axes, rows, target, rows.sizes() * 0, coverage, request)
     code, shared = components(values, detected.mean(1, keepdim=True), rows, axes, request.generator)
+    shared = shared / request.measured  # it adds up over the genes, and states are no less distinct for missing ones
     if request.has_types:  # they are why the batches count as different, and they link them too
         code, shared = code * 0, shared + 2 * settings.DISTINCT_VARIANCE
     for _ in range(2):
