@@ -45,6 +45,7 @@ def default_penalties(optimizer: str, count: int) -> np.ndarray:
 def _timed(model: Any, values: np.ndarray, labels: np.ndarray) -> tuple[float, np.ndarray, bool, float]:
     start = time.perf_counter()
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        warnings.filterwarnings("ignore", ".*deprecated in version 1.10", FutureWarning)  # liblinear and its C
         model.fit(values, labels)
     return model.intercept_[0], model.coef_[0], np.max(model.n_iter_) < model.max_iter, time.perf_counter() - start
 
