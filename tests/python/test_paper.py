@@ -114,7 +114,7 @@ def test_the_network_as_run_learns_and_a_collapse_is_named(patterns, recwarn):
 
 def test_a_run_that_is_still_learning_is_named(patterns):
     with pytest.warns(UserWarning, match="hasn't converged.*iterations"):
-        corrected(patterns, method=pc.Paper(iterations=60, learning_rate=3e-4, disc_layers=1, loss_weight=0))
+        corrected(patterns, method=pc.Paper(iterations=100, disc_layers=1, loss_weight=0))
 
 
 def test_the_defaults_are_the_sources_layers():

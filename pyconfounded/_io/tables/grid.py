@@ -54,7 +54,7 @@ class Grid:
 def check_size(path: Path, size: int) -> None:
     if size > (limit := size_limit()):
         raise MemoryError(
-            f"{path.name} holds more than {limit / 2**30:.1f} GiB of text, the most that fits in the free memory as a "
+            f"{path.name} holds more than {limit / 2**30:.3g} GiB of text, the most that fits in the free memory as a "
             "table. Store it as h5ad or Zarr, which are streamed."
         )
 
