@@ -86,7 +86,7 @@ class Linear:
         if not depth.shape[1]:
             return aim
         slopes = self.biology[-1:]
-        peculiar = slopes - shared_part(slopes[..., None], torch.ones_like(slopes), traits)[..., 0]
+        peculiar = slopes - shared_part(slopes, torch.ones_like(slopes), traits)
         return aim - problem.target.contrast @ problem.rows.means(depth) @ peculiar
 
     def traits(self, shared: Tensor, rank: int) -> Tensor:

@@ -19,11 +19,11 @@ def noise_share(sizes: Tensor, null: Tensor) -> Tensor:
 
 
 def shared_part(estimates: Tensor, errors: Tensor, traits: Tensor) -> Tensor:
-    """The part of batches x genes x columns estimates that follows the genes' traits, by weighted least squares."""
+    """The part of batches x genes estimates that follows the genes' traits, by weighted least squares."""
     basis = traits / errors[..., None]
     basis = basis / (basis.norm(dim=1, keepdim=True) + 1e-9)
     gram = basis.mT @ basis + 1e-3 * eye(traits.shape[1], traits)
-    return basis @ torch.linalg.solve(gram, basis.mT @ (estimates / errors[..., None])) * errors[..., None]
+    return (basis @ torch.linalg.solve(gram, basis.mT @ (estimates / errors)[..., None]))[..., 0] * errors
 
 
 def leftover(estimates: Tensor, errors: Tensor, traits: Tensor) -> Tensor:
@@ -32,7 +32,7 @@ def leftover(estimates: Tensor, errors: Tensor, traits: Tensor) -> Tensor:
     Whatever follows the genes' `traits` is shared between genes, so it is no noise, and none of it is left.
     """
     genes = estimates.shape[1]
-    rest = estimates - shared_part(estimates[..., None], errors, traits)[..., 0]
+    rest = estimates - shared_part(estimates, errors, traits)
     null = normal_quantile(0.5 + (torch.arange(genes, device=rest.device) + 0.5) / (2 * genes))
-    left = (rest * noise_share((rest / errors).square(), null.square()))[..., None]
-    return (left - shared_part(left, errors, traits))[..., 0]
+    left = rest * noise_share((rest / errors).square(), null.square())
+    return left - shared_part(left, errors, traits)

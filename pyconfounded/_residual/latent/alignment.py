@@ -120,10 +120,10 @@ def _align_linked(
     seen = signature(values, states, rows, target, coverage)
     # Depth lies along the axes, and would hide a difference in detection, so that is judged inside clusters alone.
     flips = signature(pattern, clusters, rows, target, coverage).exceeds(settings.CLEAR_SIGNATURE)
-    own_gaps = seen
-    if request.families is not None:  # their means now agree better than chance, which would hide the gaps inside them
-        own_gaps = signature(values, states, rows, Target.of(rows, None, request.families), coverage)
-    if not (seen.found() or own_gaps.found()) and not (
+    found = seen.found()
+    if not found and request.families is not None:  # their means now agree better than chance, which hides gaps inside
+        found = signature(values, states, rows, Target.of(rows, None, request.families), coverage).found()
+    if not found and not (
         flips and signature(pattern, states, rows, target, coverage).exceeds(settings.CLEAR_SIGNATURE)
     ):
         axes = _axes(values, rows, Target(torch.eye(len(sizes), device=values.device)), request)
