@@ -38,7 +38,7 @@ class Output:
 
 def _to_csr(block: Tensor, dtype: np.dtype) -> sp.csr_array:
     """Several times as fast as scipy's own conversion of a dense array."""
-    index, gene = true_entries(block.bool())
+    index, gene = true_entries(block)
     starts = torch.searchsorted(index, torch.arange(len(block) + 1, device=block.device) * block.shape[1])
     values = block.reshape(-1).index_select(0, index)
     data, indices, indptr = (part.cpu().numpy() for part in (values, gene, starts.int()))

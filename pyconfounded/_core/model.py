@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._numerics.pieces import cached
+from .._numerics.pieces import by_columns, cached
 from .design import Design
 from .scale import Scale
 
@@ -85,9 +85,10 @@ class Fit:
 
 
 def constant_genes(values: Tensor) -> Tensor:
-    parts = cached(values)
-    high = torch.stack([part.nan_to_num(-torch.inf).amax(0) for part in parts]).amax(0)
-    return ~(high > torch.stack([part.nan_to_num(torch.inf).amin(0) for part in parts]).amin(0))
+    def varies(part: Tensor, _: slice) -> tuple[Tensor]:
+        return (part.nan_to_num(-torch.inf).amax(0) > part.nan_to_num(torch.inf).amin(0),)
+
+    return ~by_columns(varies, values)[0]
 
 
 def squared_change(before: Tensor, after: Tensor, rows: Tensor) -> Tensor:

@@ -27,6 +27,14 @@ def row_keys(values: Tensor) -> Tensor:
     return torch.cat([_mix(part).sum(1, dtype=torch.int64) for part in bits])
 
 
+def detection_keys(values: Tensor) -> Tensor:
+    """The 32 bits of `row_keys(values > 0)` that draws use. That hash is a sum over genes, so it is linear in them."""
+    genes = gene_keys(values.shape[1], 0, values.device)
+    absent, present = _mix(genes), _mix(genes ^ values.new_ones(1).view(torch.int32))
+    sums = (part.clamp_min(0).sign_().int().mul_(present - absent).sum(1, dtype=torch.int32) for part in cached(values))
+    return (torch.cat([*sums]) + absent.sum().int()).long()
+
+
 def uniform(rows: Tensor, genes: Tensor) -> Tensor:
     """A draw from [0, 1) for each pair of a row key and a gene key."""
     bits = (_mix(rows.int())[:, None] ^ genes).mul_(0x2C1B3C6D)

@@ -1,138 +1,134 @@
 """Ridge regression, linear or logistic, of many genes on one design."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from .linalg import eye
-from .pieces import TILE
-from .threads import each
+from .pieces import run_sums, true_entries
 
 MOST_STEPS = 24
 SETTLED = 0.02  # nats gained by a step. A gene's weights have about half a nat of sampling noise each.
-CACHED_VALUES = 2**20  # on a CPU, genes are solved in groups that stay in its cache
 
 
 @dataclass
-class _Design:
-    """Columns and an indicator for each group, in coordinates in which the prior is N(0, I) and the Gram is diagonal.
+class Regression:
+    """Columns, the first of which is the intercept, and a term for each group of consecutive samples.
 
-    Indicators of many groups are never written out, so that they cost no more than those of a few.
+    It is solved for each group's level, and for slopes on columns that are centred inside the groups and then turned,
+    so that their prior is N(0, I) and their Gram is diagonal. Levels and slopes are then nearly independent, and many
+    groups cost no more than a few. Weights are (slopes, then levels) x genes.
     """
 
     columns: Tensor
-    group: Tensor | None  # None if the columns hold all, and are in those coordinates already
-    to_weights: Tensor
+    group: Tensor
+    starts: Tensor
+    means: Tensor  # groups x columns, turned likewise: a group's term is its level less the slopes at its mean
+    rotation: Tensor
     curvature: Tensor
+    group_precision: float
 
     @classmethod
-    def of(cls, columns: Tensor, group: Tensor, precision: Tensor) -> "_Design":
-        wide, sizes = columns.double(), group.bincount().double()
-        sums = wide.new_zeros(len(sizes), wide.shape[1]).index_add_(0, group, wide)
-        gram = torch.cat([torch.cat([wide.T @ wide, sums.T], 1), torch.cat([sums, sizes.diag()], 1)])
-        spread = precision.double().rsqrt()
-        curvature, rotation = torch.linalg.eigh(gram * spread * spread[:, None])
-        self = cls(columns, group, (rotation * spread[:, None]).float(), curvature.clamp_min(0).float())
-        return self if len(sizes) > columns.shape[1] / 2 else replace(self, columns=self.rows(slice(None)), group=None)
+    def of(cls, columns: Tensor, precision: Tensor, group: Tensor, group_precision: float) -> "Regression":
+        sizes = group.bincount()
+        starts = sizes.cumsum(0) - sizes
+        means = run_sums(columns.double(), starts) / sizes[:, None]
+        centred, prior = columns - means[group], precision.diag() + group_precision * means.T @ means
+        root = torch.linalg.inv(torch.linalg.cholesky(prior)).T
+        curvature, axes = torch.linalg.eigh(root.T @ (centred.T @ centred) @ root)
+        rotation = root @ axes
+        parts = (means @ rotation, rotation, curvature.clamp_min(0)[:, None])
+        return cls((centred @ rotation).float(), group, starts, *(part.float() for part in parts), group_precision)
 
-    def rows(self, index: Tensor | slice) -> Tensor:
-        if self.group is None:
-            return self.columns[index]
-        first, rest = self.to_weights.tensor_split([self.columns.shape[1]])
-        return self.columns[index] @ first + rest[self.group[index]]
+    def linear(self, values: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """The weights of the columns and of the groups. `values` are samples x genes, and 0 where `mask` is.
 
-    def predict(self, weights: Tensor) -> Tensor:
-        if self.group is None:
-            return weights @ self.columns.T
-        first, rest = (weights @ self.to_weights.T).tensor_split([self.columns.shape[1]], 1)
-        return rest.gather(1, self.group.expand(len(rest), -1)).addmm_(first, self.columns.T)
+        Each gene is solved exactly, with the levels eliminated first. Gradients are slow here, and round badly.
+        """
+        counts = run_sums(mask, self.starts)
+        start = values.sum(0) / counts.sum(0).clamp_min(1)
+        inside, between = self._split(self._correlate(torch.addcmul(values, mask, start, value=-1)).T[..., None], 1)
+        gram, sums = self._moments(mask)
+        sums, sizes = sums.sub_(self.means, alpha=self.group_precision), counts.T[..., None] + self.group_precision
+        shares = (sums / sizes).mT
+        gram = gram.baddbmm_(shares, sums, alpha=-1).double() + eye(gram.shape[1], gram)
+        slopes = torch.linalg.solve_ex(gram, (inside - shares @ between).double()).result.float()
+        return self._unturned(torch.cat([slopes, (between - sums @ slopes) / sizes], 1)[..., 0].T, start)
 
-    def correlate(self, errors: Tensor) -> Tensor:
-        if self.group is None:
-            return errors @ self.columns
-        sums = errors.new_zeros(len(errors), len(self.to_weights) - self.columns.shape[1])
-        sums.scatter_add_(1, self.group.expand(len(errors), -1), errors)
-        return torch.cat([errors @ self.columns, sums], 1) @ self.to_weights
+    def logistic(self, values: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+        """As `linear`, by conjugate gradients with a Newton step length per gene.
+
+        A gene stops when it has settled. On a CPU it then costs nothing further; a GPU would have to wait to find out.
+        """
+        start = torch.logit((values.sum(0) + 0.25) / ((len(values) if mask is None else mask.sum(0)) + 0.5))
+        weights = values.new_zeros(len(self.curvature) + len(self.means), len(start))
+        place, going = torch.arange(len(start), device=start.device), torch.ones_like(start)
+        solved, direction, last, last_size = weights.clone(), weights, weights, going
+        logits, room = start.expand_as(values).clone(), values.new_empty(2, values.numel())
+        for _ in range(MOST_STEPS):
+            first, second = room[:, : logits.numel()].view(2, *logits.shape)
+            chance = torch.sigmoid(logits, out=first)
+            errors, information = torch.sub(values, chance, out=second), chance.addcmul_(chance, chance, value=-1)
+            if mask is not None:
+                errors, information = errors.mul_(mask), information.mul_(mask)
+            gradient, known = self._correlate(errors) - self._pull(weights), run_sums(information, self.starts)
+            scaled = gradient / torch.cat([self.curvature * known.sum(0) / len(logits) + 1, known + self.group_precision])
+            carry = (scaled * (gradient - last)).sum(0) / (last_size + 1e-12)
+            direction = scaled + direction * carry.clamp_min(0)
+            last, last_size = gradient, (gradient * scaled).sum(0)
+            slopes, levels = self._split(direction)
+            change = torch.index_select(levels, 0, self.group, out=second).addmm_(self.columns, slopes)
+            bend = information.mul_(change).mul_(change).sum(0) + (direction * self._pull(direction)).sum(0)
+            slope = (gradient * direction).sum(0)
+            limit = 4 / (torch.abs(change, out=first).amax(0) + 1e-6)  # Newton overshoots near a chance of 0 or 1
+            step = (going * slope / (bend + 1e-12)).clamp(-limit, limit)
+            logits.addcmul_(change, step)
+            weights, going = weights + step * direction, going * (step * slope > 2 * SETTLED)
+            solved.index_copy_(1, place, weights)
+            if not logits.is_cuda and going.mean() < 0.6:
+                if not len(left := going.nonzero()[:, 0]):
+                    break
+                parts = (place, going, last_size, weights, direction, last, logits, values)
+                place, going, last_size, weights, direction, last, logits, values = (_take(p, left) for p in parts)
+                mask = mask if mask is None else _take(mask, left)
+        return self._unturned(solved, start)
+
+    def _split(self, weights: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
+        return weights.tensor_split([self.columns.shape[1]], dim)
+
+    def _unturned(self, weights: Tensor, start: Tensor) -> tuple[Tensor, Tensor]:
+        """The intercept's prior is centred on `start`, the gene's mean."""
+        slopes, levels = self._split(weights)
+        weights = self.rotation @ slopes
+        weights[0] += start
+        return weights, levels - self.means @ slopes
+
+    def _correlate(self, errors: Tensor) -> Tensor:
+        return torch.cat([self.columns.T @ errors, run_sums(errors, self.starts)])
+
+    def _pull(self, weights: Tensor) -> Tensor:
+        """The prior's precision times the weights."""
+        slopes, levels = self._split(weights)
+        pull = self.group_precision
+        return torch.cat([slopes - pull * self.means.T @ levels, pull * (levels - self.means @ slopes)])
+
+    def _moments(self, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """For each gene, the Gram of its own samples and their sums by group.
+
+        Those of all samples are known, so a gene that most samples have is measured on the ones that lack it.
+        """
+        common = (mask.mean(0) > 0.5).float()
+        index, rows = true_entries((mask - common).bool().T)
+        firsts = torch.arange(len(common), device=mask.device)[:, None] * len(mask) + self.starts
+        starts = torch.searchsorted(index, firsts.flatten())
+        own = rows.tensor_split(starts[len(self.starts) :: len(self.starts)].tolist())
+        gram = torch.stack([(part := self.columns.index_select(0, samples)).T @ part for samples in own])
+        sums = run_sums(self.columns, starts, rows.long()).view(len(common), *self.means.shape)
+        sign = 1 - 2 * common[:, None, None]
+        gram.mul_(sign).diagonal(0, 1, 2).addcmul_(common[:, None], self.curvature.T)
+        return gram, sums.mul_(sign)
 
 
-def _solve(design: _Design, values: Tensor, mask: Tensor, start: Tensor, logistic: bool) -> Tensor:
-    """Conjugate gradients with a Newton step length per gene. Arrays are genes x samples, and the prior is N(0, I).
-
-    A gene stops when it has settled. On a CPU it then costs nothing further; a GPU would have to wait to find that out.
-    """
-    weights, place = (
-        values.new_zeros(len(values), len(design.curvature)),
-        torch.arange(len(values), device=values.device),
-    )
-    solved, direction, last, last_size, going = weights.clone(), weights, weights, start * 0 + 1, start * 0 + 1
-    state = start.expand_as(values).clone() if logistic else (values - start).mul_(mask)  # the logits, or the errors
-    for _ in range(MOST_STEPS):
-        errors, information = state, mask
-        if logistic:
-            chance = state.sigmoid()
-            errors = (values - chance).mul_(mask)
-            information = chance.addcmul_(chance, chance, value=-1).mul_(mask)
-        gradient = design.correlate(errors) - weights
-        scaled = gradient / (design.curvature * information.mean(1, keepdim=True) + 1)
-        carry = (scaled * (gradient - last)).sum(1, keepdim=True) / (last_size + 1e-12)
-        direction = scaled + direction * carry.clamp_min(0)
-        last, last_size = gradient, (gradient * scaled).sum(1, keepdim=True)
-        change = design.predict(direction)
-        weighted = change * information
-        slope = (gradient * direction).sum(1, keepdim=True)
-        step = going * slope / (torch.linalg.vecdot(weighted, change) + direction.square().sum(1) + 1e-12)[:, None]
-        if logistic:  # Newton overshoots where the chance is near 0 or 1
-            limit = 4 / (torch.maximum(change.amax(1), -change.amin(1))[:, None] + 1e-6)
-            step = step.clamp(-limit, limit)
-        state.addcmul_(change if logistic else weighted, step, value=1 if logistic else -1)
-        weights, going = weights + step * direction, going * (step * slope > 2 * SETTLED)
-        solved.index_copy_(0, place, weights)
-        if not values.is_cuda and going.mean() < 0.8:
-            if not len(left := going.nonzero()[:, 0]):
-                break
-            parts = (weights, place, direction, last, last_size, going, state, values, mask)
-            weights, place, direction, last, last_size, going, state, values, mask = (
-                p.index_select(0, left) for p in parts
-            )
-    return solved
-
-
-def _solve_exactly(design: _Design, values: Tensor, mask: Tensor, start: Tensor) -> Tensor:
-    """The linear model, from each gene's own samples alone. With few, gradients are slow and round badly."""
-    present, rows = mask.topk(max(int(mask.sum(1).max()), 1), sorted=False)
-    own = design.rows(rows).mul_(present[..., None])
-    gram = (own.mT @ own).double() + eye(own.shape[2], own)
-    products = (own.mT @ (values.gather(1, rows) - start)[..., None]).double()
-    return torch.linalg.solve_ex(gram, products).result[..., 0].float()
-
-
-def regress(
-    columns: Tensor, group: Tensor, precision: Tensor, values: Tensor, mask: Tensor, *, logistic: bool
-) -> Tensor:
-    """(Columns, then groups) x genes weights that minimise the masked loss plus `precision / 2 * weights**2`.
-
-    The first column is the intercept, whose prior is centred on the gene's mean.
-    """
-    design, samples, width = _Design.of(columns, group, precision), len(columns), len(precision)
-    values, mask = (torch.cat([part.T for part in array.split(TILE)], 1) for array in (values, mask))
-    total, count = torch.linalg.vecdot(values, mask), mask.sum(1)
-    start = torch.logit((total + 0.25) / (count + 0.5)) if logistic else total / count.clamp_min(1)
-    cheaper = (count + width / 3) * width**2 <= MOST_STEPS * design.columns.numel()
-    order, rare = count.argsort(stable=True), 0 if logistic else int(cheaper.sum())
-    size, solved = (
-        max(64, CACHED_VALUES * (16 if values.is_cuda else 1) // samples),
-        values.new_empty(len(start), width),
-    )
-
-    def solve(piece: tuple[Tensor, bool]) -> None:
-        genes, exactly = piece
-        own = values[genes], mask[genes], start[genes, None]
-        solved[genes] = _solve_exactly(design, *own) if exactly else _solve(design, *own, logistic)
-
-    pieces = [(genes, True) for genes in order[:rare].split(size // 4)]
-    pieces += [(genes, False) for genes in order[rare:].split(size)]
-    each(solve, [piece for piece in pieces if len(piece[0])], values.device)
-    weights = design.to_weights @ solved.T
-    weights[0] += start
-    return weights
+def _take(values: Tensor, genes: Tensor) -> Tensor:
+    return values.gather(-1, genes.expand(*values.shape[:-1], -1))

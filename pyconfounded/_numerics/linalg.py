@@ -1,9 +1,12 @@
 """Linear algebra."""
 
+from functools import reduce
+
 import torch
 from torch import Tensor
 
 from .normal import normal
+from .pieces import by_rows
 
 
 def eye(size: int, like: Tensor) -> Tensor:
@@ -19,12 +22,22 @@ def gram_inverse(columns: Tensor) -> Tensor:
     return (torch.linalg.pinv(gram * scale, atol=1e-6, hermitian=True) * scale).float()
 
 
-def principal_axes(centred: Tensor, rank: int, generator: torch.Generator) -> Tensor:
+def product(tall: Tensor, other: Tensor) -> Tensor:
+    """`tall @ other`, on all cores."""
+    return torch.cat(by_rows(lambda piece: piece @ other, tall))
+
+
+def principal_axes(centred: Tensor, rank: int, generator: torch.Generator, *more_rows: Tensor) -> Tensor:
     """Leading right singular vectors by subspace iteration; torch's own draws on the global random state."""
-    basis = normal(generator, centred, centred.shape[1], min(rank + 10, *centred.shape))
+    parts = (centred, *more_rows)
+    basis = normal(generator, centred, centred.shape[1], min(rank + 10, sum(map(len, parts)), centred.shape[1]))
+
+    def scatter(piece: Tensor) -> Tensor:
+        return (piece @ basis).T @ piece
+
     for _ in range(4):
-        basis = torch.linalg.qr(((centred @ basis).T @ centred).T).Q
-    points = (centred @ basis).double()
+        basis = torch.linalg.qr(reduce(torch.add, by_rows(scatter, *parts)).T).Q
+    points = torch.cat([product(part, basis) for part in parts]).double()
     return signed(basis @ torch.linalg.eigh(points.T @ points).eigenvectors.flip(1)[:, :rank].float())
 
 

@@ -19,7 +19,7 @@ def look_up(table: Tensor, gene: Tensor, position: Tensor) -> Tensor:
     """Read a genes x knots table at fractional knot positions, held at its ends."""
     knots = table.shape[1]
     position = position.clamp(0, knots - 1)
-    left = position.int().clamp_max_(knots - 2)
-    flat, index = table.reshape(-1), (gene * knots + left).reshape(-1)
+    left = position.floor().clamp_max_(knots - 2)
+    flat, index = table.reshape(-1), left.int().add_(gene, alpha=knots).reshape(-1)
     low, high = (values.index_select(0, index).view_as(position) for values in (flat, flat[1:]))
-    return torch.lerp(low, high, position - left)
+    return low.lerp_(high, position.sub_(left))

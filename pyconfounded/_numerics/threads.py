@@ -4,7 +4,7 @@ How torch splits a sum or a product depends on its number of threads, and so doe
 on one thread, and the cores share pieces of work whose sizes don't depend on their number.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -47,10 +47,10 @@ def all_threads() -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def each(work: Callable[[Any], Any], pieces: Iterable[Any], device: torch.device) -> list[Any]:
+def each(work: Callable[[Any], Any], pieces: Sequence[Any], device: torch.device) -> list[Any]:
     """`work` on each piece, in their order."""
     with single_threaded():
-        if cores() == 1 or device.type != "cpu":
+        if min(cores(), len(pieces)) <= 1 or device.type != "cpu":
             return [work(piece) for piece in pieces]
         pool = ThreadPoolExecutor(min(cores(), MAX_THREADS), initializer=_one_thread)
         try:

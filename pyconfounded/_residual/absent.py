@@ -5,20 +5,24 @@ import math
 import torch
 from torch import Tensor
 
+from .._numerics.pieces import by_columns, least_positive, run_sums
 from . import settings
 
 
 def absent_genes(values: Tensor, batch: Tensor) -> Tensor:
     """Batches x genes: true where a gene is zero throughout the batch, and clearly present in the others."""
-    observed = ~values.isnan()
-    seen, counts, totals = (
-        values.new_zeros(int(batch.max()) + 1, values.shape[1]).index_add_(0, batch, part.float())
-        for part in (values > 0, observed, values.nan_to_num())
-    )
+    order, sizes = batch.argsort(stable=True), batch.bincount()
+
+    def summed(part: Tensor, _: slice) -> tuple[Tensor, ...]:
+        known = part.nan_to_num()
+        parts = (known.clamp_min(0).sign_(), (part * 0 + 1).nan_to_num_(), known)
+        return *(run_sums(each, sizes.cumsum(0) - sizes, order) for each in parts), least_positive(known, 0)
+
+    seen, counts, totals, least = by_columns(summed, values)
     others = (counts.sum(0) - counts).clamp_min(1)
     often = seen.sum(0) / others * counts >= settings.ABSENT_DETECTIONS
     # A small batch shows it too, where all others have the gene well above one count, or above the least value.
-    mean, least = totals.sum(0) / others, torch.where(values > 0, values, torch.inf)
+    mean = totals.sum(0) / others
     high = (seen.sum(0) >= others) & (
         mean >= settings.NEAR_LIMIT * least.amin().minimum(values.new_tensor(math.log(2)))
     )

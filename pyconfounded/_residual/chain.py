@@ -116,9 +116,9 @@ class Chain:
                     connected_components(counts @ counts.T)[1], device=values.device
                 ).long()
             stage, found = (
-                LinearStage.fit(values[order], own[order], subject[order], local)
+                LinearStage.fit(values.index_select(0, order), own[order], subject[order], local)
                 if settings.linear
-                else Stage.fit(values[order], own[order], local, lambda share: done(share / len(keys)))
+                else Stage.fit(values.index_select(0, order), own[order], local, lambda share: done(share / len(keys)))
             )
             absent = None if settings.zeros == "none" else absent_genes(values, own.batch) & ~settings.skipped
             self.links.append(

@@ -88,7 +88,7 @@ class ResidualModel:
 
     def _rows(self, values: Tensor, groups: Tensor, kept: Tensor, removed: Tensor, *, by_value: bool = False) -> Rows:
         # Which genes a row detects doesn't change when its values are rounded. Release 0.1.0 hashed the values.
-        keys = draws.row_keys(values if by_value else (values > 0).float())
+        keys = draws.row_keys(values) if by_value else draws.detection_keys(values)
         return Rows(torch.zeros_like(keys), groups, kept, removed, self.scale.depth(values), keys)
 
     def _request(self, logs: Tensor, taken: Composition, *, bridged: bool, **options: Any) -> Request:

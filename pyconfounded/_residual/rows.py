@@ -6,6 +6,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from .._numerics.pieces import run_sums
+
 
 @dataclass
 class Rows:
@@ -42,14 +44,23 @@ class Rows:
     def _sizes(self) -> Tensor:
         return self.batch.bincount().float()
 
+    @cached_property
+    def _starts(self) -> Tensor:
+        return self.batch.new_tensor([part.start for _, part in self.slices])
+
+    def own(self, table: Tensor) -> Tensor:
+        """Each sample's row of a table by batch. Indexing is several times as slow."""
+        return table.index_select(0, self.batch)
+
     def sums(self, values: Tensor) -> Tensor:
-        return torch.stack([values[part].sum(0) for _, part in self.slices])
+        return run_sums(values, self._starts) if values.shape[1] else values.new_empty(len(self._starts), 0)
 
     def means(self, values: Tensor) -> Tensor:
         return self.sums(values) / self.sizes()[:, None]
 
     def centred(self, values: Tensor) -> Tensor:
-        return values - self.means(values)[self.batch]
+        means = self.own(self.means(values))
+        return torch.sub(values, means, out=means)
 
     def times(self, values: Tensor, matrices: Tensor) -> Tensor:
         """Each row times the matrix of its own batch."""

@@ -9,12 +9,12 @@ from torch import Tensor
 
 from .._core.model import Findings
 from .._numerics import draws
-from .._numerics.linalg import gram_inverse
-from .._numerics.pieces import cached
+from .._numerics.linalg import gram_inverse, product
+from .._numerics.pieces import by_rows, least_positive
 from . import settings
 from .hurdle.block import GeneBlock
 from .hurdle.decoder import Inputs, Problem
-from .latent.alignment import align, align_embedding, coverage_of
+from .latent.alignment import Genes, align, align_embedding, coverage_of
 from .latent.encoder import Encoder
 from .request import Basis, Request
 from .rows import Rows
@@ -57,24 +57,23 @@ class Stage:
     def basis(self) -> Basis:
         return Basis(self.latent_genes, self.centre, self.axes if self.into is None else self.axes @ self.into[:-1])
 
-    def _points(self, values: Tensor, rows: Rows) -> Tensor:
+    def _points(self, values: Tensor, rows: Rows, missing: bool) -> Tensor:
         if len(self.latent_genes) < values.shape[1]:
             values = values[:, self.latent_genes]
-        if values.sum().isnan():
+        if missing:
             values = torch.where(values.isnan(), self.fill[rows.batch], values)
         return (values - self.centre) @ self.axes
 
-    def _inputs(self, values: Tensor, points: Tensor, latent: Tensor, member: Tensor, rows: Rows) -> Inputs:
+    def _inputs(self, least: Tensor, points: Tensor, latent: Tensor, member: Tensor, rows: Rows) -> Inputs:
         features = [torch.ones_like(latent[:, :1]), latent / self.scale, member, rows.protected, rows.depth]
         move = (points - latent - self.mean_move[rows.batch]) / self.scale
-        least = torch.cat([torch.where(part > 0, part, torch.inf).amin(1) for part in cached(values)])
         return Inputs(
             torch.cat(features, 1), torch.cat([move, rows.removed], 1), least + math.log(settings.FEW_MOLECULES)
         )
 
     def __call__(self, values: Tensor, rows: Rows, batch: int, genes: bool) -> tuple[Tensor, Tensor, Tensor]:
         """The corrected genes, the latent state and the support, for rows of one batch."""
-        points = self._points(values, rows)
+        points = self._points(values, rows, missing := bool(values.sum().isnan()))
         latent, member = self.encoder(points, rows)
         support = (
             torch.full_like(latent[:, 0], torch.nan) if self.cover is None else (member @ self.cover[batch]).clamp(0, 1)
@@ -84,9 +83,9 @@ class Stage:
         embedding = latent if self.into is None else torch.addmm(self.into[-1], latent, self.into[:-1])
         if not (genes and self.blocks) or batch == self.reference or batch in self.still:
             return values, embedding, support
-        inputs, missing = self._inputs(values, points, latent, member, rows), values.sum().isnan()
-        parts = (values.nan_to_num() if missing else values).tensor_split(len(self.blocks), 1)
-        blocks = zip(self.blocks, parts, strict=True)
+        known = values.nan_to_num() if missing else values
+        inputs = self._inputs(least_positive(known, 1), points, latent, member, rows)
+        blocks = zip(self.blocks, known.tensor_split(len(self.blocks), 1), strict=True)
         pieces = [block(part.contiguous(), inputs, rows.keys, batch) for block, part in blocks]
         result = torch.cat(pieces, 1) if len(pieces) > 1 else pieces[0]
         return (torch.where(values.isnan(), values, result) if missing else result), embedding, support
@@ -105,8 +104,8 @@ class Stage:
             coverage = (counts.sum(0) / len(filled)).clamp_min(1 / len(filled))
             filled = torch.where(filled.isnan(), fill[rows.batch], filled)
         centre = filled.mean(0)
-        found = (align_embedding if request.whole else align)(filled - centre, rows, coverage, request)
-        target, points = found.target, filled @ found.axes - centre @ found.axes
+        found = (align_embedding if request.whole else align)(Genes.of(filled, coverage, rows), rows, request)
+        target, points = found.target, product(filled, found.axes) - centre @ found.axes
         latent, member = found.encoder(points, rows)
         spread = latent.std(0) + 1e-6 * latent.std() + 1e-30
         scale = (spread * spread.mean() * len(spread)).sqrt()
@@ -122,7 +121,8 @@ class Stage:
             self.still = [] if rows.removed.shape[1] else (~target.moves).nonzero()[:, 0].tolist()
             if request.zeros == "fill" and not (found.detection_differs or rows.removed.shape[1]):
                 request = replace(request, zeros="keep")
-            inputs = self._inputs(values, points, latent, member, rows)
+            least = torch.cat(by_rows(lambda part: least_positive(part.nan_to_num(), 1), values))
+            inputs = self._inputs(least, points, latent, member, rows)
             self._fit_genes(
                 values, Problem.of(inputs, latent.shape[1], rows, target, found.found, request.generator), request, done
             )
@@ -134,5 +134,5 @@ class Stage:
         seed = int(torch.randint(2**31, (1,), generator=request.generator))
         keys = draws.gene_keys(values.shape[1], seed, values.device)
         for part, part_keys in zip(values.tensor_split(count, 1), keys.tensor_split(count), strict=True):
-            self.blocks.append(GeneBlock.fit(part.contiguous(), problem, request.zeros, part_keys))
+            self.blocks.append(GeneBlock.fit(part, problem, request.zeros, part_keys))
             done(0.7 / count)

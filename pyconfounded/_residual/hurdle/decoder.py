@@ -8,12 +8,15 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..._numerics.glm import regress
+from ..._numerics.glm import Regression
+from ..._numerics.pieces import true_entries
 from ..._numerics.tables import ramp
 from .. import settings
 from ..rows import Rows
 from ..target import Target
 from .interaction import Interaction
+from .sample import Sample, Strip
+from .scores import Curve
 from .shrink import leftover, shared_part
 
 
@@ -34,7 +37,7 @@ class Problem:
     """What all parts of a decoder are fitted from."""
 
     inputs: Inputs
-    precision: Tensor  # of the priors on the features' and the nuisance's weights
+    regression: Regression  # on the features, the nuisance and the batch
     rank: int
     rows: Rows
     target: Target
@@ -50,7 +53,9 @@ class Problem:
         counts = (1, rank, clusters, design, rank, rows.removed.shape[1])
         priors = (free, settings.LATENT_PRECISION, settings.CLUSTER_PRECISION, free, settings.LATENT_PRECISION, free)
         precision = torch.cat([inputs.features.new_full((n,), p) for n, p in zip(counts, priors, strict=True)])
-        return cls(inputs, precision, rank, rows, target, corrects, generator)
+        columns = torch.cat([inputs.features, inputs.nuisance], 1)
+        regression = Regression.of(columns, precision, rows.batch, settings.BATCH_PRECISION)
+        return cls(inputs, regression, rank, rows, target, corrects, generator)
 
 
 @dataclass
@@ -64,17 +69,9 @@ class Linear:
     interaction: Interaction | None = None
 
     @classmethod
-    def fit(cls, problem: Problem, values: Tensor, mask: Tensor, *, logistic: bool) -> "Linear":
-        inputs, rows = problem.inputs, problem.rows
-        precision = torch.cat([problem.precision, torch.full_like(rows.sizes(), settings.BATCH_PRECISION)])
-        columns = torch.cat([inputs.features, inputs.nuisance], 1)
-        weights = regress(columns, rows.batch, precision, values, mask, logistic=logistic)
-        biology, nuisance, own = weights.split([inputs.features.shape[1], inputs.nuisance.shape[1], len(rows.sizes())])
+    def of(cls, problem: Problem, weights: Tensor, own: Tensor) -> "Linear":
+        biology, nuisance = weights.tensor_split([problem.inputs.features.shape[1]])
         return cls(biology, nuisance, own, own)
-
-    def fitted(self, problem: Problem) -> Tensor:
-        inputs = problem.inputs
-        return self.own[problem.rows.batch].addmm_(inputs.features, self.biology).addmm_(inputs.nuisance, self.nuisance)
 
     def aim(self, problem: Problem, traits: Tensor) -> Tensor:
         """The batch terms of each batch's target.
@@ -117,31 +114,53 @@ def _lean(gaps: Tensor, errors: Tensor, target: Target, rate: Tensor) -> Tensor:
     return settings.LEAN * deepest * ramp(spread, *settings.LEAN_SPREAD) * ramp(rate, *settings.LEAN_RATE)
 
 
+def _balance(problem: Problem, logit: Linear, aim: Tensor, strip: Strip) -> tuple[Tensor, Tensor, Tensor]:
+    """An average of logits would lose detections. Solve for the target that keeps their number.
+
+    Also gives each batch's detections in excess of that target, and its information.
+    """
+    rows, inputs, genes, goal = problem.rows, problem.inputs, strip.genes, aim[:, strip.genes]
+    mix, sizes = problem.target.mix, rows.sizes()[:, None]
+    base, room = inputs.features @ logit.biology[:, genes], torch.empty_like(strip.mask)
+
+    def logits(terms: Tensor) -> Tensor:
+        return torch.index_select(terms.contiguous(), 0, rows.batch, out=room).add_(base)
+
+    def chances(logits: Tensor) -> Tensor:
+        return logits.sigmoid_() if strip.observed is None else logits.sigmoid_().mul_(strip.observed)
+
+    counts = rows.sums(chances(logits(logit.own[:, genes]).addmm_(inputs.nuisance, logit.nuisance[:, genes])))
+    for step in range(5):
+        chance = chances(logits(goal))
+        excess, information = counts - rows.sums(chance), rows.sums(chance.addcmul_(chance, chance, value=-1))
+        if step < 4:
+            goal = goal + (mix @ (excess / sizes) / (mix @ (information / sizes)).clamp_min(1e-4)).clamp(-1, 1)
+    return goal, excess, information
+
+
 @dataclass
 class Detection:
     logit: Linear
     varies: Tensor  # 0 for a gene that was never zero, or always
 
     @classmethod
-    def fit(cls, problem: Problem, detected: Tensor, observed: Tensor, traits: Tensor) -> "Detection":
-        rows, mix, sizes = problem.rows, problem.target.mix, problem.rows.sizes()[:, None]
-        logit = Linear.fit(problem, detected, observed, logistic=True)
+    def fit(cls, problem: Problem, sample: Sample, traits: Tensor) -> "Detection":
+        def regress(strip: Strip) -> tuple[Tensor, ...]:
+            count = strip.mask.sum(0)
+            varies = (count > 0) & (count < (len(strip.mask) if strip.observed is None else strip.observed.sum(0)))
+            return *problem.regression.logistic(strip.mask, strip.observed), count, varies.float()
+
+        weights, own, count, varies = sample.by_genes(regress)
+        logit = Linear.of(problem, weights, own)
         if problem.corrects:
-            chance, base = logit.fitted(problem).sigmoid_(), problem.inputs.features @ logit.biology
-            counts, goal = rows.sums(chance.mul_(observed)), logit.aim(problem, traits)
-            # An average of logits would lose detections. Solve for the target that keeps their number.
-            for step in range(5):
-                torch.index_select(goal, 0, rows.batch, out=chance).add_(base).sigmoid_().mul_(observed)
-                excess, information = counts - rows.sums(chance), rows.sums(chance.addcmul_(chance, chance, value=-1))
-                if step < 4:
-                    goal = goal + (mix @ (excess / sizes) / (mix @ (information / sizes)).clamp_min(1e-4)).clamp(-1, 1)
+            aim = logit.aim(problem, traits)
+            goal, excess, information = sample.by_genes(lambda strip: _balance(problem, logit, aim, strip))
             information += 0.3
             gaps, errors = excess / information, problem.target.error(1 / information)
             if problem.target.reference is None:
-                goal = goal + _lean(gaps, errors, problem.target, detected.mean(0))
+                goal = goal + _lean(gaps, errors, problem.target, count / len(sample.values))
             logit.goal = goal + leftover(gaps, errors, logit.traits(traits, problem.rank))
-        count = detected.sum(0)
-        return cls(logit, ((count > 0) & (count < observed.sum(0))).float())
+        return cls(logit, varies)
 
     def predict(self, inputs: Inputs, batch: int, reference: int | None) -> tuple[Tensor, Tensor]:
         """The chance of a non-zero under the batch and under its target."""
@@ -163,13 +182,23 @@ class Level:
     goal_spread: Tensor  # batches x genes
 
     @classmethod
-    def fit(cls, problem: Problem, scores: Tensor, mask: Tensor, traits: Tensor) -> "Level":
+    def fit(cls, problem: Problem, sample: Sample, to_scores: Curve, traits: Tensor) -> "Level":
         rows, target, features = problem.rows, problem.target, problem.inputs.features
-        mean = Linear.fit(problem, scores, mask, logistic=False)
-        residuals, counts = (scores - mean.fitted(problem)).mul_(mask), rows.sums(mask)
+        columns = torch.cat([features, problem.inputs.nuisance], 1)
+
+        def regress(strip: Strip) -> tuple[Tensor, ...]:
+            (index, gene), scores = true_entries(strip.mask), torch.zeros_like(strip.mask)
+            known = to_scores(strip.values.view(-1).index_select(0, index), gene + strip.genes.start)
+            scores.view(-1).index_copy_(0, index, known)
+            weights, own = problem.regression.linear(scores, strip.mask)
+            residuals = scores.sub_(rows.own(own)).addmm_(columns, weights, alpha=-1)
+            return weights, own, rows.sums(strip.mask), rows.sums(residuals.mul_(strip.mask).square_())
+
+        weights, own, counts, squares = sample.by_genes(regress)
+        mean = Linear.of(problem, weights, own)
         total = counts.sum(0).clamp_min(1)
         spent = ((0.7 * features.shape[1] + len(counts)) / total).clamp_max(0.6)
-        squares = rows.sums(residuals.square_()) / (1 - spent)
+        squares = squares / (1 - spent)
         variance = (squares.sum(0) + 0.3) / (total + 2)
         prior = settings.OFFSET_PRIOR
         own = ((squares + prior * variance) / (counts + prior)).log() / 2
@@ -177,7 +206,7 @@ class Level:
         if problem.corrects:
             goal = target.mix @ own + leftover(target.contrast @ own, target.error(0.5 / (counts + prior)), traits)
             # The latent's axes were chosen to be the largest, so what they leave understates the noise.
-            errors = target.error(variance * (1 + problem.rank / len(scores)) / (counts + 1))
+            errors = target.error(variance * (1 + problem.rank / len(features)) / (counts + 1))
             aim = mean.aim(problem, traits)
             mean.goal = aim + leftover(mean.own - aim, errors, mean.traits(traits, problem.rank))
         return cls(mean, own.exp(), goal.exp())

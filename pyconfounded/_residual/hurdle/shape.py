@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..._numerics.linalg import eye
 from ..._numerics.normal import normal, normal_cdf
-from ..._numerics.pieces import true_entries
+from ..._numerics.pieces import by_columns, true_entries
 from ..._numerics.tables import interpolate, look_up
 from .. import settings
 from ..rows import Rows
@@ -23,50 +23,69 @@ def read(table: Tensor, scores: Tensor, gene: Tensor) -> Tensor:
     return look_up(table, gene, (scores + REACH) * ((table.shape[1] - 1) / (2 * REACH)))
 
 
-def _tallies(scores: Tensor, mask: Tensor, knots: Tensor, rows: Rows, donors: Tensor) -> Tensor:
+def knot_count(rows: Rows) -> int:
+    return max(6, min(len(rows.batch) // len(rows.slices) // 4, settings.SHAPE_KNOTS))
+
+
+def bin_of(scores: Tensor, knots: int) -> Tensor:
+    """From 1: the first knot that a score doesn't exceed, or one past the last."""
+    return (scores + REACH).mul_((knots - 1) / (2 * REACH)).ceil_().clamp_(0, knots).add_(1)
+
+
+def _tallies(bins: Tensor, knots: int, rows: Rows, weighted: Tensor, calibration: Tensor) -> Tensor:
     """(Own, pooled) x batches x genes x (knots, then all): the scores up to each knot. Only stored values cost work."""
-    (index, gene), bins = true_entries(mask > 0), len(knots) + 1
-    row = index // mask.shape[1]
-    column = gene * bins + torch.bucketize(scores.view(-1).index_select(0, index), knots)
-    shape = (len(donors), mask.shape[1], bins)
-    own = torch.bincount(rows.batch[row] * (shape[1] * bins) + column, minlength=math.prod(shape))
-    places = sp.csr_array(
-        (np.ones(len(row), np.float32), (row.cpu().numpy(), column.cpu().numpy())), (len(mask), shape[1] * bins)
+    (index, gene), shape = true_entries(bins), (len(calibration), bins.shape[1], knots + 1)
+    row, column = index // shape[1], gene * shape[2] + bins.view(-1).index_select(0, index) - 1
+    own = torch.bincount(rows.batch.index_select(0, row) * (shape[1] * shape[2]) + column, minlength=math.prod(shape))
+    places = sp.coo_array(
+        (np.ones(len(row), np.float32), (column.cpu().numpy(), row.cpu().numpy())), (shape[1] * shape[2], len(bins))
     )
-    pooled = torch.as_tensor(donors.cpu().numpy() @ places, device=mask.device)
-    return torch.stack([own.view(shape).float(), pooled.reshape(shape)]).cumsum(3)
+    sums = torch.as_tensor(places @ weighted.cpu().numpy(), device=bins.device)
+    return torch.stack([own.view(shape).float(), (calibration @ sums.T).view(shape)]).cumsum_(3)
 
 
-def fit_shape(scores: Tensor, mask: Tensor, problem: Problem) -> Tensor:
+def _donors(features: Tensor, rows: Rows, reference: int | None) -> tuple[Tensor, Tensor, Tensor]:
+    """Weights that give the pooled samples each batch's summed features, as `calibration @ weighted.T`.
+
+    Last comes their squared distance from the batch's own indicator, per sample.
+    """
+    features, sizes = features.double(), rows.sizes()
+    weighted = features if reference is None else features * (1 + 9 * (rows.batch == reference))[:, None]
+    root = torch.linalg.cholesky(features.T @ weighted + 1e-6 * len(features) * eye(features.shape[1], features))
+    whiten = torch.linalg.inv(root).T
+    weighted, calibration = weighted @ whiten, rows.sums(features) @ whiten
+    distance = ((calibration @ (weighted.T @ weighted) - 2 * rows.sums(weighted)) * calibration).sum(1) + sizes
+    if len(calibration) < weighted.shape[1]:  # a column per batch is then the cheaper form
+        weighted, calibration = weighted @ calibration.T, eye(len(calibration), calibration)
+    return weighted.float(), calibration.float(), (distance.clamp_min(0) / sizes).float()
+
+
+def fit_shape(bins: Tensor, problem: Problem) -> Tensor:
     """Batches x genes x knots: what to add to a score so that the batch has its target's distribution.
 
     That distribution is the pooled one, reweighted to the batch's own mean features, so composition is no difference.
     """
-    features, rows, target, generator = problem.inputs.features, problem.rows, problem.target, problem.generator
-    sizes = rows.sizes()
-    count = max(6, min(int(sizes.mean()) // 4, settings.SHAPE_KNOTS))
-    knots = torch.linspace(-REACH, REACH, count, device=scores.device)
-    weighted = features if target.reference is None else features * (1 + 9 * (rows.batch == target.reference))[:, None]
-    gram = features.double().T @ weighted.double() + 1e-6 * len(features) * eye(features.shape[1], features)
-    calibration = torch.linalg.solve(gram, rows.sums(features.double()).T).T.float()
-    donors = calibration @ weighted.T
+    features, rows, target = problem.inputs.features, problem.rows, problem.target
+    knots = torch.linspace(-REACH, REACH, knot_count(rows), device=bins.device)
+    weighted, calibration, distance = _donors(features, rows, target.reference)
+    density, table = (-knots.square() / 2).softmax(0), knots.new_empty(len(distance), bins.shape[1], len(knots))
 
-    counts = _tallies(scores, mask, knots, rows, donors)
-    counts, totals = counts[..., :-1], counts[..., -1]
-    own, goal = (counts + 0.5 * normal_cdf(knots)) / (totals.clamp_min(0) + 0.5)[..., None]
-    goal = goal.clamp(0, 1).cummax(-1).values
+    def compare(bins: Tensor, genes: slice) -> tuple[Tensor, Tensor]:
+        """Fills the table. Gives an Anderson-Darling statistic per batch and gene, and the rate of detection."""
+        counts = _tallies(bins, len(knots), rows, weighted, calibration)
+        counts, totals = counts[..., :-1], counts[..., -1]
+        own, goal = (counts + 0.5 * normal_cdf(knots)) / (totals.clamp_min(0) + 0.5)[..., None]
+        goal = goal.clamp(0, 1).cummax(-1).values
+        tilt = 1e-3 * knots  # makes flat stretches invertible
+        table[:, genes] = interpolate(own + tilt, goal + tilt, knots.expand_as(goal)).clamp_(-REACH - 1, REACH + 1)
+        middle, variance = (own + goal) / 2, distance[:, None] / totals[0].clamp_min(1) + 1e-9
+        statistic = ((own - goal).square() / (middle * (1 - middle) + 0.01)) @ density / variance
+        return statistic, totals[0].sum(0) / len(bins)
 
-    # An Anderson-Darling statistic per batch and gene, whose null is a weighted sum of chi-squares.
-    donors[rows.batch, torch.arange(len(scores), device=scores.device)] -= 1
-    variance = donors.square().sum(1, keepdim=True) / sizes[:, None] / totals[0].clamp_min(1) + 1e-9
-    middle, density = (own + goal) / 2, (-knots.square() / 2).softmax(0)
-    statistic = ((own - goal).square() / (middle * (1 - middle) + 0.01)) @ density / variance
-    order = torch.arange(1, settings.SHAPE_KNOTS + 1, device=scores.device)
-    null = normal(generator, scores, scores.shape[1], settings.SHAPE_KNOTS).square() @ (1 / (order * (order + 1)))
-    rare, full = settings.SHAPE_NOISE
-    share = noise_share(statistic / (rare + (full - rare) * mask.mean(0).square()), null)
+    statistic, rate = by_columns(compare, bins)
+    order = torch.arange(1, settings.SHAPE_KNOTS + 1, device=bins.device)  # the null is a weighted sum of chi-squares
+    null = normal(problem.generator, knots, len(rate), settings.SHAPE_KNOTS).square() @ (1 / (order * (order + 1)))
+    (rare, full), sizes = settings.SHAPE_NOISE, rows.sizes()
+    share = noise_share(statistic / (rare + (full - rare) * rate.square()), null)
     removed = (1 - share.sqrt()) * (target.moves * sizes / (sizes + settings.OFFSET_PRIOR))[:, None]
-
-    tilt = 1e-3 * knots  # makes flat stretches invertible
-    mapped = interpolate(own + tilt, goal + tilt, knots.expand_as(goal)).clamp(-REACH - 1, REACH + 1)
-    return (mapped - knots) * removed[..., None]
+    return table.sub_(knots).mul_(removed[..., None])

@@ -8,7 +8,6 @@ is noise, and the posterior mean leaves that share.
 import torch
 from torch import Tensor
 
-from ..._numerics.linalg import eye
 from ..._numerics.normal import normal_quantile
 
 
@@ -20,10 +19,10 @@ def noise_share(sizes: Tensor, null: Tensor) -> Tensor:
 
 def shared_part(estimates: Tensor, errors: Tensor, traits: Tensor) -> Tensor:
     """The part of batches x genes estimates that follows the genes' traits, by weighted least squares."""
-    basis = traits / errors[..., None]
-    basis = basis / (basis.norm(dim=1, keepdim=True) + 1e-9)
-    gram = basis.mT @ basis + 1e-3 * eye(traits.shape[1], traits)
-    return (basis @ torch.linalg.solve(gram, basis.mT @ (estimates / errors)[..., None]))[..., 0] * errors
+    weights, traits = errors.double().pow(-2), traits.double()
+    gram = (weights @ (traits[:, :, None] * traits[:, None]).flatten(1)).unflatten(1, (-1, traits.shape[1]))
+    ridge = torch.diag_embed(1e-3 * gram.diagonal(0, 1, 2) + 1e-21)
+    return (torch.linalg.solve(gram + ridge, (weights * estimates) @ traits) @ traits.T).float()
 
 
 def leftover(estimates: Tensor, errors: Tensor, traits: Tensor) -> Tensor:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..._numerics.linalg import principal_axes, signed
+from ..._numerics.linalg import principal_axes, product, signed
+from ..._numerics.pieces import by_columns, by_rows
 from .. import settings
 from ..request import Request
 from ..rows import Rows
@@ -27,13 +28,30 @@ class Alignment:
     detection_differs: bool = False
 
 
-def _axes(values: Tensor, rows: Rows, target: Target, request: Request) -> Tensor:
+@dataclass
+class Genes:
+    """Complete values, with their variation inside and between the batches."""
+
+    values: Tensor
+    coverage: Tensor  # the share of the rows in which a gene was observed
+    within: Tensor
+    means: Tensor  # of the batches, less the overall mean
+
+    @classmethod
+    def of(cls, values: Tensor, coverage: Tensor, rows: Rows) -> "Genes":
+        means = rows.means(values)
+        return cls(values, coverage, rows.centred(values), means - rows.sizes() @ means / len(values))
+
+    def along(self, axes: Tensor, rows: Rows) -> Tensor:
+        return product(self.within, axes) + (self.means @ axes)[rows.batch]
+
+
+def _axes(genes: Genes, rows: Rows, target: Target, request: Request) -> Tensor:
     """The leading axes of all variation but that between a batch and its target."""
-    sizes, means = rows.sizes(), rows.means(values)
-    goal = target.mix @ means
-    rank = request.rank or max(1, min(settings.RANK, (len(values) - len(sizes)) // 4, values.shape[1] // 3))
-    kept = (goal - sizes @ goal / len(values)) * sizes.sqrt()[:, None]
-    return principal_axes(torch.cat([values - means[rows.batch], kept]), rank, request.generator)
+    sizes, goal, (count, width) = rows.sizes(), target.mix @ genes.means, genes.values.shape
+    rank = request.rank or max(1, min(settings.RANK, (count - len(sizes)) // 4, width // 3))
+    kept = (goal - sizes @ goal / count) * sizes.sqrt()[:, None]
+    return principal_axes(genes.within, rank, request.generator, kept)
 
 
 def coverage_of(member: Tensor, rows: Rows, peers: Tensor) -> tuple[Tensor, Tensor]:
@@ -42,9 +60,9 @@ def coverage_of(member: Tensor, rows: Rows, peers: Tensor) -> tuple[Tensor, Tens
     return counts / counts.sum(1, keepdim=True), others / others.sum(1, keepdim=True).clamp_min(1e-9)
 
 
-def _unmoved(values: Tensor, axes: Tensor, rows: Rows, target: Target, request: Request) -> tuple[Tensor, Encoder]:
+def _unmoved(genes: Genes, axes: Tensor, rows: Rows, target: Target, request: Request) -> tuple[Tensor, Encoder]:
     """The points less the effects of the protected and removed columns, and an encoder that moves no batch."""
-    points = values @ axes
+    points = genes.along(axes, rows)
     protected, removed = slopes(points, rows, target)
     points = points - rows.protected @ protected - rows.removed @ removed
     still = Mixture.start(points, rows, points.new_zeros(len(target.mix), axes.shape[1]), request.generator)
@@ -67,22 +85,23 @@ def _free_mixtures(points: Tensor, rows: Rows, target: Target, seen: Signature, 
     ]
 
 
-def align(values: Tensor, rows: Rows, coverage: Tensor, request: Request) -> Alignment:
-    """`values` are centred and complete. A gene was observed in the share `coverage` of the rows."""
-    target, detected = Target.of(rows, request.reference), (values > values.amin(0)).float()
-    axes = _axes(values, rows, target, request)
+def align(genes: Genes, rows: Rows, request: Request) -> Alignment:
+    target = Target.of(rows, request.reference)
+    (detected,) = by_columns(lambda part, _: ((part - part.amin(0)).sign_().to(torch.uint8),), genes.values)
+    axes = _axes(genes, rows, target, request)
     if request.composition == "same":
-        return _align_linked(values, detected, axes, rows, target, rows.sizes() * 0, coverage, request)
-    code, shared = components(values, detected.mean(1, keepdim=True), rows, axes, request.generator)
+        return _align_linked(genes, detected, axes, rows, target, rows.sizes() * 0, request)
+    depth = torch.cat(by_rows(lambda part: part.float().mean(1, keepdim=True), detected))
+    code, shared = components(genes.within, genes.means, depth, rows, axes, request.generator)
     shared = shared / request.measured  # it adds up over the genes, and states are no less distinct for missing ones
     if request.has_types:  # they are why the batches count as different, and they link them too
         code, shared = code * 0, shared + 2 * settings.DISTINCT_VARIANCE
     for _ in range(2):
         if code.any():
             target = Target.of(rows, request.reference, code)
-            axes = _axes(values, rows, target, request)
-        found = _align_linked(values, detected, axes, rows, target, shared, coverage, request)
-        overlap = _overlap(found.encoder(values @ found.axes, rows)[1], rows, target)
+            axes = _axes(genes, rows, target, request)
+        found = _align_linked(genes, detected, axes, rows, target, shared, request)
+        overlap = _overlap(found.encoder(genes.along(found.axes, rows), rows)[1], rows, target)
         stranded = (overlap < settings.LEAST_OVERLAP) & target.moves & (rows.sizes() >= settings.FEWEST_FOR_TYPES)
         if not (found.found and stranded.any()):
             break
@@ -96,38 +115,36 @@ def _overlap(member: Tensor, rows: Rows, target: Target) -> Tensor:
 
 
 def _align_linked(
-    values: Tensor,
+    genes: Genes,
     detected: Tensor,
     axes: Tensor,
     rows: Rows,
     target: Target,
     shared: Tensor,
-    coverage: Tensor,
     request: Request,
 ) -> Alignment:
     """`shared` is the variance that each batch has in common with another, over the noise."""
-    same, sizes = request.composition == "same", rows.sizes()
-    points, encoder = _unmoved(values, axes, rows, target, request)
+    same, sizes, coverage = request.composition == "same", rows.sizes(), genes.coverage
+    points, encoder = _unmoved(genes, axes, rows, target, request)
     still = encoder.mixtures[0]
     overlap = _overlap(still.own_membership(points, rows), rows, target)
 
     probe = still.aligned(points, rows, target, 0, settings.PROBE_ROUNDS)
     clusters = points[:, :0] if same else probe.own_membership(points, rows)
-    states, pattern = (
-        clusters if same else torch.cat([points, clusters], 1),
-        _beyond_means(values, detected, axes, rows, request),
-    )
-    seen = signature(values, states, rows, target, coverage)
+    states = clusters if same else torch.cat([points, clusters], 1)
+    # An effect that leaves the means alone shows in detection, or else in spread.
+    pattern = genes.within.addmm(genes.within @ axes, axes.T, alpha=-1).abs_() if request.zeros == "none" else detected
+    seen = signature(genes.values, states, rows, target, coverage)
     # Depth lies along the axes, and would hide a difference in detection, so that is judged inside clusters alone.
     flips = signature(pattern, clusters, rows, target, coverage).exceeds(settings.CLEAR_SIGNATURE)
     found = seen.found()
     if not found and request.families is not None:  # their means now agree better than chance, which hides gaps inside
-        found = signature(values, states, rows, Target.of(rows, None, request.families), coverage).found()
+        found = signature(genes.values, states, rows, Target.of(rows, None, request.families), coverage).found()
     if not found and not (
         flips and signature(pattern, states, rows, target, coverage).exceeds(settings.CLEAR_SIGNATURE)
     ):
-        axes = _axes(values, rows, Target(torch.eye(len(sizes), device=values.device)), request)
-        return Alignment(axes, target, _unmoved(values, axes, rows, target, request)[1], False, seen.ratios, overlap)
+        axes = _axes(genes, rows, Target(torch.eye(len(sizes), device=sizes.device)), request)
+        return Alignment(axes, target, _unmoved(genes, axes, rows, target, request)[1], False, seen.ratios, overlap)
 
     # An effect that is each gene's own has about this square along each axis. One that also follows the axes has more,
     # and on many of them, where a gap along a trajectory fills only a few.
@@ -145,27 +162,20 @@ def _align_linked(
         settings.REACH * torch.where(shared[:, None] > settings.DISTINCT_VARIANCE, own.sum(1, keepdim=True), own).sqrt()
     )
     encoder.mixtures = [still.aligned(points, rows, target, settings.PROBE_ROUNDS, settings.ROUNDS // 2, reach)]
-    if request.has_types and _overlap(encoder(values @ axes, rows)[1], rows, target).min() < settings.LEAST_OVERLAP:
+    least = settings.LEAST_OVERLAP
+    if request.has_types and _overlap(encoder(genes.along(axes, rows), rows)[1], rows, target).min() < least:
         encoder.mixtures = _free_mixtures(points, rows, target, seen, request)  # the types are known to be shared
     return Alignment(axes, target, encoder, True, seen.ratios, overlap, flips)
 
 
-def _beyond_means(values: Tensor, detected: Tensor, axes: Tensor, rows: Rows, request: Request) -> Tensor:
-    """Where an effect shows that leaves the means alone: in detection, or else in spread."""
-    if request.zeros != "none":
-        return detected
-    within = rows.centred(values)
-    return within.addmm_(within @ axes, axes.T, alpha=-1).abs_()
-
-
-def align_embedding(values: Tensor, rows: Rows, coverage: Tensor, request: Request) -> Alignment:
+def align_embedding(genes: Genes, rows: Rows, request: Request) -> Alignment:
     """Without genes there is no signature to go by. States that lie near each other are taken for counterparts.
 
     Unless the batches hold distinct states, which pin the shift, nothing moves along the axes that vary inside them.
     """
-    target, within = Target.of(rows, request.reference), rows.centred(values).double()
+    target, within = Target.of(rows, request.reference), genes.within.double()
     variances, axes = (part.float() for part in torch.linalg.eigh(within.T @ within))
-    points, encoder = _unmoved(values, axes := signed(axes), rows, target, request)
+    points, encoder = _unmoved(genes, axes := signed(axes), rows, target, request)
     still, noise = encoder.mixtures[0], variances.median()
     overlap = _overlap(still.own_membership(points, rows), rows, target)
     if request.composition == "same":

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ..._numerics.linalg import gram_inverse
+from ..._numerics.pieces import by_columns
 from .. import settings
 from ..rows import Rows
 from ..target import Target
@@ -35,11 +36,14 @@ class Signature:
 
 def signature(values: Tensor, states: Tensor, rows: Rows, target: Target, coverage: Tensor) -> Signature:
     """Regress the genes on `states` inside batches. A gene was observed in the share `coverage` of the rows."""
-    sizes, means = rows.sizes(), rows.means(values)
-    covariates = torch.cat([states, rows.protected, rows.removed, rows.depth], 1)
+    sizes, covariates = rows.sizes(), torch.cat([states, rows.protected, rows.removed, rows.depth], 1)
     inside, between = rows.centred(covariates), target.contrast @ rows.means(covariates)
-    inverse, within = gram_inverse(inside), values - means[rows.batch]
-    products, total = inside.T @ within, within.square_().sum(0)
+
+    def summed(part: Tensor, _: slice) -> tuple[Tensor, Tensor, Tensor]:
+        means, within = rows.means(part := part.float()), rows.centred(part)
+        return means - means[0], inside.T @ within, within.square_().sum(0)
+
+    inverse, (means, products, total) = gram_inverse(inside), by_columns(summed, values)
     slopes, dof = inverse @ products, (len(values) - len(sizes) - (inside @ inverse * inside).sum()).clamp_min(1)
     noise = (total - (slopes * products).sum(0)).clamp_min(0) / dof / coverage.square()
     noise = noise + settings.SPREAD_FLOOR**2 * total.mean() / len(values) + 1e-30

@@ -11,7 +11,8 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from ..._numerics.linalg import principal_axes
+from ..._numerics.linalg import principal_axes, product
+from ..._numerics.pieces import by_columns
 from .. import settings
 from ..rows import Rows
 
@@ -23,29 +24,28 @@ def _scatter(
 
     Half of the samples choose the axes and the others measure them. Depth, which every cloud varies in, is taken out.
     """
-    depth, half = rows.centred(depth), torch.arange(len(within), device=within.device) % 2 == 0
+    depth, held = rows.centred(depth), torch.arange(len(within), device=within.device)[:, None] % 2
     slopes = rows.cross(depth, within)[:, 0] / rows.sums(depth.square()).clamp_min(1e-12)
-    chooser, held = (within[part] - depth[part] * slopes[rows.batch[part]] for part in (half, ~half))
+    chooser = slopes.index_select(0, rows.batch[::2]).mul_(-depth[::2]).add_(within[::2])
     axes = principal_axes(chooser, min(settings.RANK // 3, *chooser.shape), generator)
-    points = within.new_zeros(len(within), axes.shape[1]).index_put_((~half,), held @ axes)
-    return rows.cross(points, points), rows.sums((~half).float()), (noise @ axes.square()).mean()
+    points = within.new_zeros(len(within), axes.shape[1])
+    points[1::2] = product(within[1::2], axes) - depth[1::2] * (slopes @ axes)[rows.batch[1::2]]
+    return rows.cross(points, points), rows.sums(held.float())[:, 0], (noise @ axes.square()).mean()
 
 
 def components(
-    values: Tensor, depth: Tensor, rows: Rows, axes: Tensor, generator: torch.Generator
+    within: Tensor, means: Tensor, depth: Tensor, rows: Rows, axes: Tensor, generator: torch.Generator
 ) -> tuple[Tensor, Tensor]:
     """A code per batch, common to those that are linked, and the most variance that it shares, over the noise.
 
     Linked batches are pooled, and then tried again.
     """
-    sizes, means = rows.sizes(), rows.means(values)
-    within = values - means[rows.batch]
-    noise = (within - within @ axes @ axes.T).square_().mean(0) + 1e-30
+    sizes, points = rows.sizes(), product(within, axes)
+    (noise,) = by_columns(lambda part, at: (part.addmm(points, axes[at].T, alpha=-1).square_().mean(0) + 1e-30,), within)
     scatter, counts, unit = _scatter(within, depth, rows, noise, generator)
     prior = len(scatter[0]) / 2  # samples' worth of the pooled covariance, so that a small batch has one
-    pooled = scatter.sum(0) / counts.sum().clamp_min(1) + 1e-3 * unit * torch.eye(len(scatter[0]), device=values.device)
-    outside, code = means - means @ axes @ axes.T, torch.arange(len(sizes), device=values.device)
-    points = within @ axes
+    pooled = scatter.sum(0) / counts.sum().clamp_min(1) + 1e-3 * unit * torch.eye(len(scatter[0]), device=within.device)
+    outside, code = means - means @ axes @ axes.T, torch.arange(len(sizes), device=within.device)
     spread, inside = rows.cross(points, points), means @ axes
     most = torch.zeros_like(sizes)
     while (count := int(code.max()) + 1) > 1:
@@ -69,7 +69,7 @@ def components(
         squares = gaps.square() / (noise + settings.SPREAD_FLOOR * noise.mean())
         even = squares.square().mean(1) < settings.LINK_KURTOSIS * squares.mean(1).square()
         # Such a gap would move the clouds only so far along the axes, and they must overlap there.
-        cloud = (torch.tensordot(member, spread, 1) + prior * spread.sum(0) / len(values)) / (size + prior)[
+        cloud = (torch.tensordot(member, spread, 1) + prior * spread.sum(0) / len(within)) / (size + prior)[
             :, None, None
         ]
         cloud = (cloud[first] + cloud[second]) / 2 + torch.diag_embed(gaps.square() @ axes.square() + 1e-3 * unit)

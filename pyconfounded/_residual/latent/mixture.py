@@ -36,8 +36,10 @@ class Mixture:
     pull: Tensor  # batches x clusters, log weights
 
     def _logits(self, products: Tensor, norms: Tensor, rows: Rows) -> Tensor:
-        apart = rows.groups @ self.makeup.T - self.makeup.square().sum(1) / 2
-        return (products - norms / 2) / self.width + settings.GROUP_GAP**2 * apart
+        logits = products.sub_(norms, alpha=0.5).div_(self.width)
+        if self.makeup.shape[1]:
+            logits += settings.GROUP_GAP**2 * (rows.groups @ self.makeup.T - self.makeup.square().sum(1) / 2)
+        return logits
 
     def membership(self, latent: Tensor, rows: Rows) -> Tensor:
         """Soft clusters of points that are already aligned."""
@@ -48,15 +50,15 @@ class Mixture:
             centres = self.centres + self.shift[code := rows.slices[0][0]] + self.offsets[code]
             return self._logits(points @ centres.T, centres.square().sum(1), rows)
         centres = self.centres + self.shift[:, None] + self.offsets
-        return self._logits(rows.times(points, centres.mT), centres.square().sum(2)[rows.batch], rows)
+        return self._logits(rows.times(points, centres.mT), rows.own(centres.square().sum(2)), rows)
 
     def own_membership(self, points: Tensor, rows: Rows) -> Tensor:
         """Soft clusters of points that still have their batch's effect."""
-        return (self._own_logits(points, rows) + self.pull[rows.batch]).softmax(1)
+        return (self._own_logits(points, rows) + rows.own(self.pull)).softmax(1)
 
     def move(self, points: Tensor, rows: Rows) -> Tensor:
         """What the batch adds to each point."""
-        return self.shift[rows.batch] + rows.times(self.own_membership(points, rows), self.offsets)
+        return rows.own(self.shift) + rows.times(self.own_membership(points, rows), self.offsets)
 
     @classmethod
     def start(cls, points: Tensor, rows: Rows, shift: Tensor, generator: torch.Generator) -> "Mixture":
@@ -95,12 +97,12 @@ class Mixture:
     def _assign(self, points: Tensor, rows: Rows, *, even: bool) -> Tensor:
         logits, shares = self._own_logits(points, rows), rows.sizes()[:, None] / len(points)
         for _ in range(2):
-            counts = rows.sums((logits + self.pull[rows.batch]).softmax(1))
+            counts = rows.sums((logits + rows.own(self.pull)).softmax(1))
             if even:  # a Sinkhorn step of unbalanced transport, in which distant clusters cost too much to reach
                 self.pull = settings.EVENNESS * (self.pull + ((shares * counts.sum(0) + 1) / (counts + 1)).log())
             else:
                 self.pull = (counts + settings.WEIGHT_PRIOR).log()
-        return (logits + self.pull[rows.batch]).softmax(1)
+        return (logits + rows.own(self.pull)).softmax(1)
 
     def _update(self, sums: Tensor, counts: Tensor, target: Target, reach: Tensor | None) -> None:
         means, belief = sums / (counts + 1e-6), counts / (counts + settings.OFFSET_PRIOR)
@@ -125,7 +127,7 @@ class Mixture:
 
     def _leave_noise(self, points: Tensor, member: Tensor, rows: Rows, target: Target) -> None:
         """Shorten each shift and offset by the length that sampling noise alone would give it."""
-        fitted = member @ self.centres + self.shift[rows.batch] + rows.times(member, self.offsets)
+        fitted = member @ self.centres + rows.own(self.shift) + rows.times(member, self.offsets)
         counts = rows.sums(member)
         others = 1 - counts / counts.sum(0).clamp_min(1e-6)
         variance = (points - fitted).square().sum(1).mean()
