@@ -12,7 +12,7 @@ from torch import Tensor
 from .._core.genes import GeneMatch
 from .._core.matrix import Matrix, stack
 from .._core.model import Block, Model
-from .._numerics.pieces import true_entries
+from .._numerics.entries import non_zero
 from .blocks import on_stream
 
 
@@ -38,10 +38,9 @@ class Output:
 
 def _to_csr(block: Tensor, dtype: np.dtype) -> sp.csr_array:
     """Several times as fast as scipy's own conversion of a dense array."""
-    index, gene = true_entries(block)
-    starts = torch.searchsorted(index, torch.arange(len(block) + 1, device=block.device) * block.shape[1])
-    values = block.reshape(-1).index_select(0, index)
-    data, indices, indptr = (part.cpu().numpy() for part in (values, gene, starts.int()))
+    entries = non_zero(block)
+    starts = torch.searchsorted(entries.place, torch.arange(len(block) + 1, device=block.device) * block.shape[1])
+    data, indices, indptr = (part.cpu().numpy() for part in (entries.of(block), entries.column, starts.int()))
     return sp.csr_array((data.astype(dtype, copy=False), indices, indptr), shape=tuple(block.shape))
 
 

@@ -15,7 +15,7 @@ from .parser import parse
 def main(argv: Sequence[str] | None = None) -> int:
     args = parse(list(sys.argv[1:] if argv is None else argv))
     if argv is None:  # the process is ours. Searching the libraries' objects for garbage would add a quarter to it.
-        gc.set_threshold(100_000)
+        gc.disable()
         atexit.register(gc.freeze)
     # These signals then stop a run as Ctrl-C does, which clears its unfinished files away. nohup's is left ignored.
     stops = [
@@ -33,7 +33,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.catch_warnings(action="default", category=UserWarning),
         ):
             warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
-            import_module(f".{args.command}", __name__).run(args)
+            import_module("torch")  # first, as it looks through every module that is loaded already
+            command = import_module(f".{args.command}", __name__)
+            if argv is None:
+                gc.freeze()
+                gc.enable()
+            command.run(args)
     except (ValueError, OSError, MemoryError, ImportError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1

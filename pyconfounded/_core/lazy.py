@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from .matrix import Matrix, check_finite, in_memory, slices, stack
+from .matrix import BLOCK_VALUES, Matrix, check_finite, in_memory, slices, stack
 from .messages import one_line
 
 READ_ERRORS = OSError, RuntimeError, EOFError, zlib.error  # of h5py, and of Zarr's codecs
@@ -71,21 +71,26 @@ class Lazy:
             return self._read(rows)
         if self._sample is None or not np.isin(rows, self._rows).all():
             wanted, pieces = np.unique(rows), []
-            for part in stream_blocks(self):
+            for part in stream_blocks(self, BLOCK_VALUES):
                 if len(own := wanted[(wanted >= part.start) & (wanted < part.stop)]):
                     pieces.append(self._read(slice(int(own[0]), int(own[-1]) + 1))[own - own[0]])
             self._rows, self._sample = wanted, stack(pieces)
         return self._sample[np.searchsorted(self._rows, rows)]
 
 
-def stream_blocks(matrix: Matrix) -> list[slice]:
+def stream_blocks(matrix: Matrix, values: int | None = None) -> list[slice]:
     """Blocks of rows that are cheap to read: a dask array's own, or else of a bounded size."""
     count = matrix.shape[0]
     if isinstance(matrix, Lazy) and is_dask(matrix.source):
         ends = np.cumsum(matrix.source.chunks[0]).tolist()
         return [slice(start, end) for start, end in pairwise([0, *ends]) if end > start]
     # A correction fills some zeros, so even an empty row is given room.
-    return slices(count, STREAM_VALUES * count // max(stored_count(matrix), count * matrix.shape[1] // 50, 1))
+    return slices(
+        count,
+        min(STREAM_VALUES, values or STREAM_VALUES)
+        * count
+        // max(stored_count(matrix), count * matrix.shape[1] // 50, 1),
+    )
 
 
 def stored_count(matrix: Matrix) -> int:

@@ -1,13 +1,14 @@
 """What a fitted model offers, whichever method made it. `_apply` needs no more."""
 
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .._numerics.pieces import by_columns, cached
+from .._numerics.pieces import by_columns, row_pieces
 from .design import Design
 from .scale import Scale
 
@@ -93,5 +94,5 @@ def constant_genes(values: Tensor) -> Tensor:
 
 def squared_change(before: Tensor, after: Tensor, rows: Tensor) -> Tensor:
     """Summed over the marked rows."""
-    parts = zip(cached(before), cached(after), rows.float().split(len(cached(before)[0])), strict=True)
-    return torch.stack([weights @ (new - old).square_().nan_to_num_() for old, new, weights in parts]).sum(0)
+    changes = (rows[at].float() @ (after[at] - before[at]).square_().nan_to_num_() for at in row_pieces(before))
+    return reduce(torch.add, changes)

@@ -6,37 +6,46 @@ All arithmetic is on wrapping integers, which gives the same bits on every devic
 import torch
 from torch import Tensor
 
-from .pieces import cached
+from .pieces import by_rows
+
+FACTORS = 0x2C1B3C6D, 0x297A2D39
 
 
-def _mix(bits: Tensor) -> Tensor:
+def mixed(bits: Tensor) -> Tensor:
     for factor in (0x7FEB352D, 0x446CA68B):
         bits = (bits >> 16).bitwise_and_(0xFFFF).bitwise_xor_(bits).mul_(factor)
     return bits
 
 
 def gene_keys(genes: int, seed: int, device: torch.device) -> Tensor:
-    salt = _mix(torch.tensor(seed % 2**31, dtype=torch.int32, device=device))
-    return _mix(torch.arange(1, genes + 1, dtype=torch.int32, device=device) + salt)
+    salt = mixed(torch.tensor(seed % 2**31, dtype=torch.int32, device=device))
+    return mixed(torch.arange(1, genes + 1, dtype=torch.int32, device=device) + salt)
 
 
 def row_keys(values: Tensor) -> Tensor:
     """A 64-bit hash of each row. Adding zero makes -0.0 hash as 0.0."""
     genes = gene_keys(values.shape[1], 0, values.device)
-    bits = (part.nan_to_num(nan=-1.0).add_(0.0).view(torch.int32).bitwise_xor_(genes) for part in cached(values))
-    return torch.cat([_mix(part).sum(1, dtype=torch.int64) for part in bits])
+
+    def hashed(part: Tensor) -> Tensor:
+        return mixed(part.nan_to_num(nan=-1.0).add_(0.0).view(torch.int32).bitwise_xor_(genes)).sum(
+            1, dtype=torch.int64
+        )
+
+    return by_rows(hashed, values)
 
 
 def detection_keys(values: Tensor) -> Tensor:
     """The 32 bits of `row_keys(values > 0)` that draws use. That hash is a sum over genes, so it is linear in them."""
     genes = gene_keys(values.shape[1], 0, values.device)
-    absent, present = _mix(genes), _mix(genes ^ values.new_ones(1).view(torch.int32))
-    sums = (part.clamp_min(0).sign_().int().mul_(present - absent).sum(1, dtype=torch.int32) for part in cached(values))
-    return (torch.cat([*sums]) + absent.sum().int()).long()
+    absent, present = mixed(genes), mixed(genes ^ values.new_ones(1).view(torch.int32))
+    sums = by_rows(
+        lambda part: part.clamp_min(0).sign_().int().mul_(present - absent).sum(1, dtype=torch.int32), values
+    )
+    return (sums + absent.sum().int()).long()
 
 
 def uniform(rows: Tensor, genes: Tensor) -> Tensor:
     """A draw from [0, 1) for each pair of a row key and a gene key."""
-    bits = (_mix(rows.int())[:, None] ^ genes).mul_(0x2C1B3C6D)
-    bits = bits.bitwise_xor_(bits >> 15).mul_(0x297A2D39)
+    bits = (mixed(rows.int())[:, None] ^ genes).mul_(FACTORS[0])
+    bits = bits.bitwise_xor_(bits >> 15).mul_(FACTORS[1])
     return bits.bitwise_right_shift_(8).float().mul_(2.0**-24).add_(0.5)

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from .entries import non_zero
 from .linalg import eye
-from .pieces import run_sums, true_entries
+from .pieces import run_sums
 
 MOST_STEPS = 24
-SETTLED = 0.02  # nats gained by a step. A gene's weights have about half a nat of sampling noise each.
+SETTLED = 0.1  # nats gained by a step. A gene's weights have about half a nat of sampling noise each.
 
 
 @dataclass
@@ -38,8 +39,8 @@ class Regression:
         root = torch.linalg.inv(torch.linalg.cholesky(prior)).T
         curvature, axes = torch.linalg.eigh(root.T @ (centred.T @ centred) @ root)
         rotation = root @ axes
-        parts = (means @ rotation, rotation, curvature.clamp_min(0)[:, None])
-        return cls((centred @ rotation).float(), group, starts, *(part.float() for part in parts), group_precision)
+        columns, means, curvature = (centred @ rotation).float(), (means @ rotation).float(), curvature.clamp_min(0)
+        return cls(columns, group, starts, means, rotation.float(), curvature.float()[:, None], group_precision)
 
     def linear(self, values: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """The weights of the columns and of the groups. `values` are samples x genes, and 0 where `mask` is.
@@ -73,10 +74,13 @@ class Regression:
             if mask is not None:
                 errors, information = errors.mul_(mask), information.mul_(mask)
             gradient, known = self._correlate(errors) - self._pull(weights), run_sums(information, self.starts)
-            scaled = gradient / torch.cat([self.curvature * known.sum(0) / len(logits) + 1, known + self.group_precision])
+            scaled = gradient / torch.cat(
+                [self.curvature * known.sum(0) / len(logits) + 1, known + self.group_precision]
+            )
             carry = (scaled * (gradient - last)).sum(0) / (last_size + 1e-12)
-            direction = scaled + direction * carry.clamp_min(0)
-            last, last_size = gradient, (gradient * scaled).sum(0)
+            last, last_size, kept = gradient, (gradient * scaled).sum(0), direction * carry.clamp_min(0)
+            # After an overshoot the old direction can cancel the descent, and the gene would seem settled.
+            direction = scaled + kept * ((gradient * kept).sum(0) > -last_size / 2)
             slopes, levels = self._split(direction)
             change = torch.index_select(levels, 0, self.group, out=second).addmm_(self.columns, slopes)
             bend = information.mul_(change).mul_(change).sum(0) + (direction * self._pull(direction)).sum(0)
@@ -119,12 +123,12 @@ class Regression:
         Those of all samples are known, so a gene that most samples have is measured on the ones that lack it.
         """
         common = (mask.mean(0) > 0.5).float()
-        index, rows = true_entries((mask - common).bool().T)
+        entries = non_zero((mask - common).T)
         firsts = torch.arange(len(common), device=mask.device)[:, None] * len(mask) + self.starts
-        starts = torch.searchsorted(index, firsts.flatten())
-        own = rows.tensor_split(starts[len(self.starts) :: len(self.starts)].tolist())
+        starts = torch.searchsorted(entries.place, firsts.flatten())
+        own = entries.column.tensor_split(starts[len(self.starts) :: len(self.starts)].tolist())
         gram = torch.stack([(part := self.columns.index_select(0, samples)).T @ part for samples in own])
-        sums = run_sums(self.columns, starts, rows.long()).view(len(common), *self.means.shape)
+        sums = run_sums(self.columns, starts, entries.column.long()).view(len(common), *self.means.shape)
         sign = 1 - 2 * common[:, None, None]
         gram.mul_(sign).diagonal(0, 1, 2).addcmul_(common[:, None], self.curvature.T)
         return gram, sums.mul_(sign)

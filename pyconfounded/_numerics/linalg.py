@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from .normal import normal
-from .pieces import by_rows
+from .pieces import TILE, by_rows
+from .threads import each
 
 
 def eye(size: int, like: Tensor) -> Tensor:
@@ -24,19 +25,20 @@ def gram_inverse(columns: Tensor) -> Tensor:
 
 def product(tall: Tensor, other: Tensor) -> Tensor:
     """`tall @ other`, on all cores."""
-    return torch.cat(by_rows(lambda piece: piece @ other, tall))
+    return by_rows(lambda piece: piece @ other, tall)
 
 
 def principal_axes(centred: Tensor, rank: int, generator: torch.Generator, *more_rows: Tensor) -> Tensor:
     """Leading right singular vectors by subspace iteration; torch's own draws on the global random state."""
     parts = (centred, *more_rows)
+    pieces = [piece for part in parts for piece in part.split(len(part) if part.is_cuda else 4 * TILE)]
     basis = normal(generator, centred, centred.shape[1], min(rank + 10, sum(map(len, parts)), centred.shape[1]))
 
     def scatter(piece: Tensor) -> Tensor:
         return (piece @ basis).T @ piece
 
     for _ in range(4):
-        basis = torch.linalg.qr(reduce(torch.add, by_rows(scatter, *parts)).T).Q
+        basis = torch.linalg.qr(reduce(torch.add, each(scatter, pieces, centred.device)).T).Q
     points = torch.cat([product(part, basis) for part in parts]).double()
     return signed(basis @ torch.linalg.eigh(points.T @ points).eigenvectors.flip(1)[:, :rank].float())
 

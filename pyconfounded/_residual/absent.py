@@ -2,7 +2,6 @@
 
 import math
 
-import torch
 from torch import Tensor
 
 from .._numerics.pieces import by_columns, least_positive, run_sums

@@ -1,6 +1,6 @@
 """One stage of correction per batch key, each applied to the output of the one before."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -30,18 +30,6 @@ class Link:
     fitted_stage: Stage | None = None  # release 0.1.0 had parameters of their own for the rows that it was fitted on
 
 
-def _tiles(groups: Tensor, size: int) -> Iterator[tuple[int, Tensor, int]]:
-    """Each group with some of its rows' positions, and the number of real ones.
-
-    On a CPU they are padded to `size` by repeats. With one shape for every product, other rows can't change how a
-    row's values round, and so tip one to zero. A GPU takes a group whole, and unpadded, to stay within its budget.
-    """
-    names, counts = (part.tolist() for part in groups.unique(return_counts=True))
-    for name, rows in zip(names, groups.argsort(stable=True).split(counts), strict=True):
-        for tile in (rows,) if groups.is_cuda else rows.split(size):
-            yield name, tile if groups.is_cuda else torch.cat([tile, tile[:1].expand(size - len(tile))]), len(tile)
-
-
 @dataclass
 class Chain:
     links: list[Link]
@@ -63,19 +51,31 @@ class Chain:
         return replace(rows, batch=codes[:, key], kept=torch.cat([rows.kept, *later], 1), removed=removed)
 
     def _apply(self, link: Link, values: Tensor, rows: Rows, genes: bool) -> tuple[Tensor, Tensor, Tensor]:
-        assert link.stage.basis is not None
-        fitted = torch.zeros_like(rows.batch) if self.fitted_keys is None else torch.isin(rows.keys, self.fitted_keys)
-        result = torch.empty_like(values) if genes and link.stage.corrects else values
-        latent, support = values.new_empty(len(values), link.stage.basis.axes.shape[1]), values.new_empty(len(values))
-        for group, tile, real in _tiles(2 * rows.batch + fitted, self.tile):
-            stage = link.fitted_stage if group % 2 and link.fitted_stage else link.stage
-            corrected, points, covered = stage(values.index_select(0, tile), rows[tile], group // 2, genes)
-            latent[tile[:real]], support[tile[:real]] = points[:real], covered[:real]
-            if result is not values:
-                result.index_copy_(0, tile[:real], corrected[:real])
+        if (
+            link.fitted_stage
+            and self.fitted_keys is not None
+            and (fitted := torch.isin(rows.keys, self.fitted_keys)).any()
+        ):
+            own = self._sorted(link.fitted_stage, values, rows, genes)
+            other = own if fitted.all() else self._sorted(link.stage, values, rows, genes)
+            result, latent, support = (
+                torch.where(fitted if new.ndim == 1 else fitted[:, None], old, new)
+                for old, new in zip(own, other, strict=True)
+            )
+        else:
+            result, latent, support = self._sorted(link.stage, values, rows, genes)
         if link.absent is not None and result is not values:
-            result = torch.where(link.absent[rows.batch], values, result)
+            at = rows.own(link.absent).nonzero(as_tuple=True)
+            result[at] = values[at]
         return result, latent, support
+
+    def _sorted(self, stage: Stage | LinearStage, values: Tensor, rows: Rows, genes: bool) -> tuple[Tensor, ...]:
+        """A stage takes rows that are sorted by batch."""
+        if (rows.batch.diff() >= 0).all():
+            return stage(values, rows, self.tile, genes)
+        order = rows.batch.argsort(stable=True)
+        parts = stage(values.index_select(0, order), rows[order], self.tile, genes)
+        return tuple(part.index_select(0, order.argsort()) for part in parts)
 
     def __call__(
         self, values: Tensor, codes: Tensor, rows: Rows, *, genes: bool = True

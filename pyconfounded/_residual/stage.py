@@ -10,7 +10,7 @@ from torch import Tensor
 from .._core.model import Findings
 from .._numerics import draws
 from .._numerics.linalg import gram_inverse, product
-from .._numerics.pieces import by_rows, least_positive
+from .._numerics.pieces import TILE, by_rows, by_tiles, least_positive
 from . import settings
 from .hurdle.block import GeneBlock
 from .hurdle.decoder import Inputs, Problem
@@ -57,38 +57,54 @@ class Stage:
     def basis(self) -> Basis:
         return Basis(self.latent_genes, self.centre, self.axes if self.into is None else self.axes @ self.into[:-1])
 
-    def _points(self, values: Tensor, rows: Rows, missing: bool) -> Tensor:
-        if len(self.latent_genes) < values.shape[1]:
-            values = values[:, self.latent_genes]
-        if missing:
-            values = torch.where(values.isnan(), self.fill[rows.batch], values)
-        return (values - self.centre) @ self.axes
+    def _points(self, values: Tensor, batch: int) -> Tensor:
+        centred = (values[:, self.latent_genes] if len(self.latent_genes) < values.shape[1] else values).sub_(
+            self.centre
+        )
+        points = centred @ self.axes
+        if points.sum().isnan():
+            return torch.where(centred.isnan(), self.fill[batch] - self.centre, centred) @ self.axes
+        return points
 
-    def _inputs(self, least: Tensor, points: Tensor, latent: Tensor, member: Tensor, rows: Rows) -> Inputs:
+    def _inputs(self, values: Tensor, points: Tensor, latent: Tensor, member: Tensor, rows: Rows) -> Inputs:
         features = [torch.ones_like(latent[:, :1]), latent / self.scale, member, rows.protected, rows.depth]
-        move = (points - latent - self.mean_move[rows.batch]) / self.scale
-        return Inputs(
-            torch.cat(features, 1), torch.cat([move, rows.removed], 1), least + math.log(settings.FEW_MOLECULES)
-        )
+        move = (points - latent - rows.own(self.mean_move)) / self.scale
+        limit = by_rows(lambda part: least_positive(part.nan_to_num(), 1), values) + math.log(settings.FEW_MOLECULES)
+        return Inputs(torch.cat(features, 1), torch.cat([move, rows.removed], 1), limit)
 
-    def __call__(self, values: Tensor, rows: Rows, batch: int, genes: bool) -> tuple[Tensor, Tensor, Tensor]:
-        """The corrected genes, the latent state and the support, for rows of one batch."""
-        points = self._points(values, rows, missing := bool(values.sum().isnan()))
-        latent, member = self.encoder(points, rows)
-        support = (
-            torch.full_like(latent[:, 0], torch.nan) if self.cover is None else (member @ self.cover[batch]).clamp(0, 1)
-        )
-        if self.whole:
-            return (moved := values + (latent - points) @ self.axes.T), moved, support
-        embedding = latent if self.into is None else torch.addmm(self.into[-1], latent, self.into[:-1])
-        if not (genes and self.blocks) or batch == self.reference or batch in self.still:
-            return values, embedding, support
-        known = values.nan_to_num() if missing else values
-        inputs = self._inputs(least_positive(known, 1), points, latent, member, rows)
-        blocks = zip(self.blocks, known.tensor_split(len(self.blocks), 1), strict=True)
-        pieces = [block(part.contiguous(), inputs, rows.keys, batch) for block, part in blocks]
-        result = torch.cat(pieces, 1) if len(pieces) > 1 else pieces[0]
-        return (torch.where(values.isnan(), values, result) if missing else result), embedding, support
+    def __call__(self, values: Tensor, rows: Rows, tile: int, genes: bool) -> tuple[Tensor, Tensor, Tensor]:
+        """The corrected genes, the latent state and the support. The encoder takes `tile` rows of a batch at a time."""
+
+        def encode(index: Tensor, batch: int) -> tuple[Tensor, ...]:
+            points = self._points(values.index_select(0, index), batch)
+            latent, member = self.encoder(points, rows[index])
+            support = torch.full_like(latent[:, 0], torch.nan) if self.cover is None else member @ self.cover[batch]
+            embedding = latent if self.into is None else torch.addmm(self.into[-1], latent, self.into[:-1])
+            if self.whole:
+                embedding = values[index] + (latent - points) @ self.axes.T
+            return points, latent, member, embedding, support.clamp(0, 1)
+
+        points, latent, member, embedding, support = by_tiles(encode, rows.batch, tile)
+        if genes and self.blocks:
+            values = self._decode(values, self._inputs(values, points, latent, member, rows), rows)
+        return embedding.clone() if self.whole else values, embedding, support
+
+    def _decode(self, values: Tensor, inputs: Inputs, rows: Rows) -> Tensor:
+        """Its tiles hold rows of any batches, so that many batches cost no more than a few."""
+
+        def decode(index: Tensor, stays: int) -> tuple[Tensor]:
+            given = values.index_select(0, index)
+            if stays:
+                return (given,)
+            known = given.nan_to_num() if (missing := bool(given.sum().isnan())) else given
+            own = inputs[index], rows[index]
+            blocks = zip(self.blocks, known.tensor_split(len(self.blocks), 1), strict=True)
+            pieces = [block(part.contiguous(), *own) for block, part in blocks]
+            result = torch.cat(pieces, 1) if len(pieces) > 1 else pieces[0]
+            return (torch.where(given.isnan(), given, result) if missing else result,)
+
+        still = rows.batch.new_tensor([*self.still, -1 if self.reference is None else self.reference])
+        return by_tiles(decode, torch.isin(rows.batch, still), TILE)[0]
 
     @classmethod
     def fit(
@@ -121,8 +137,7 @@ class Stage:
             self.still = [] if rows.removed.shape[1] else (~target.moves).nonzero()[:, 0].tolist()
             if request.zeros == "fill" and not (found.detection_differs or rows.removed.shape[1]):
                 request = replace(request, zeros="keep")
-            least = torch.cat(by_rows(lambda part: least_positive(part.nan_to_num(), 1), values))
-            inputs = self._inputs(least, points, latent, member, rows)
+            inputs = self._inputs(values, points, latent, member, rows)
             self._fit_genes(
                 values, Problem.of(inputs, latent.shape[1], rows, target, found.found, request.generator), request, done
             )

@@ -11,7 +11,7 @@ from pyconfounded._residual.hurdle.scores import normal_scores
 
 
 @pytest.mark.parametrize("logistic", [False, True])
-@pytest.mark.parametrize("groups", [2, 12])  # indicators are written out for a few groups alone
+@pytest.mark.parametrize("groups", [2, 12])
 def test_masked_regression_matches_scikit_learn(logistic, groups, monkeypatch):
     monkeypatch.setattr(glm, "SETTLED", 0.0)
     ours, peer, _ = regressions(logistic, groups)
@@ -26,17 +26,18 @@ def test_a_regression_that_has_settled_is_well_inside_its_sampling_noise(logisti
 
 def regressions(logistic, groups):
     rng = np.random.default_rng(0)
-    features, group = rng.normal(size=(300, 4)), np.arange(300) % groups
-    mask = rng.random((300, 3)) < [0.1, 0.7, 1]  # a rare gene is solved in another way
+    features, group = rng.normal(size=(300, 4)), np.arange(300) * groups // 300
+    mask = rng.random((300, 3)) < [0.1, 0.7, 1]  # a common gene is measured on the samples that lack it
     design = np.c_[np.ones(300), features, np.eye(groups)[group]]
     values = design @ rng.normal(size=(5 + groups, 3)) + rng.logistic(size=(300, 3))
     values = values > 0 if logistic else values
-    arrays = (design[:, :5], [1e-4] + [2] * (4 + groups), values, mask)
-    columns, *rest = (torch.tensor(array, dtype=torch.float32) for array in arrays)
+    arrays = (design[:, :5], [1e-4] + [2] * 4, values * mask, mask)
+    columns, precision, *rest = (torch.tensor(array, dtype=torch.float32) for array in arrays)
     peer = LogisticRegression(C=0.5, tol=1e-8) if logistic else Ridge(2)
     fits = (peer.fit(design[rows, 1:], values[rows, gene]) for gene, rows in enumerate(mask.T))
     weights = np.array([np.r_[fit.intercept_, fit.coef_.ravel()] for fit in fits]).T
-    return glm.regress(columns, torch.tensor(group), *rest, logistic=logistic).numpy(), weights, design
+    regression = glm.Regression.of(columns, precision, torch.tensor(group), 2.0)
+    return torch.cat((regression.logistic if logistic else regression.linear)(*rest)).numpy(), weights, design
 
 
 def test_normal_functions_match_scipy():

@@ -1,15 +1,14 @@
 """The counterfactual for a block of genes: read each value's quantile under its own batch off the target."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..._numerics import draws
+from ..._numerics.entries import Entries, draw_above, non_zero
 from ..._numerics.normal import normal_cdf, normal_quantile
-from ..._numerics.pieces import TILE, least_positive, true_entries
-from ..._numerics.threads import each
+from ..._numerics.pieces import TILE, by_tiles, least_positive
+from ..rows import Rows
 from . import shape
 from .decoder import Detection, Inputs, Level, Problem
 from .sample import Sample, Strip
@@ -29,15 +28,9 @@ def _traits(rate: Tensor, level: Tensor) -> Tensor:
     return torch.stack([torch.ones_like(rate), rate, rate.square(), level, level.square()], 1)
 
 
-def _positive(values: Tensor) -> Tensor:
-    return values.clamp_min_(0).sign_()
-
-
-class Entries(NamedTuple):
-    index: Tensor  # flat positions
-    gene: Tensor
-    scores: Tensor
-    stays: Tensor  # 0 for a value that becomes zero
+def _is_positive(values: Tensor) -> Tensor:
+    """As floats, on which torch is several times as fast as on booleans."""
+    return values.clamp_min(0).sign_()
 
 
 @dataclass
@@ -76,66 +69,50 @@ class GeneBlock:
     def _bins(self, sample: Sample, problem: Problem) -> Tensor:
         """Samples x genes: the shape's bin of each counterfactual score, or 0 where there is none."""
         rows, knots = problem.rows, shape.knot_count(problem.rows)
-        bins = torch.zeros_like(sample.values, dtype=torch.uint8)
 
-        def move(piece: tuple[int, slice]) -> None:
-            code, tile = piece
-            given = sample.values[tile].contiguous()
+        def move(index: Tensor, is_reference: int) -> tuple[Tensor]:
+            given = sample.values.index_select(0, index)
             values = given if sample.complete else given.nan_to_num()
-            if code == self.reference:
-                index, gene = true_entries(values if self.zeros_special else torch.ones_like(values))
-                scores, stays = self.to_scores(values.view(-1)[index], gene), values.new_ones(())
+            if is_reference:
+                at = non_zero(values if self.zeros_special else torch.ones_like(values))
+                scores, stays = self.to_scores(at.of(values), at.column), values.new_ones(())
             else:
-                index, _, scores, stays = self._counterfactual(values, problem.inputs[tile], rows.keys[tile], code)
-            bins[tile].view(-1).index_copy_(0, index, shape.bin_of(scores, knots).mul_(stays).to(torch.uint8))
-            if not sample.complete:
-                bins[tile].masked_fill_(given.isnan(), 0)
+                at, scores, stays = self._counterfactual(values, problem.inputs[index], rows[index])
+            bins = at.filled(values, shape.bin_of(scores, knots).mul_(stays).to(torch.uint8))
+            return (bins if sample.complete else bins.masked_fill_(given.isnan(), 0),)
 
-        size = len(bins) if bins.is_cuda else TILE
-        tiles = [
-            (code, slice(start, min(start + size, part.stop)))
-            for code, part in rows.slices
-            for start in range(part.start, part.stop, size)
-        ]
-        each(move, tiles, bins.device)
-        return bins
+        return by_tiles(move, rows.batch == (-1 if self.reference is None else self.reference), TILE)[0]
 
-    def _counterfactual(self, values: Tensor, inputs: Inputs, keys: Tensor, batch: int) -> Entries:
-        """The entries that may not be zero under the target. Flags are floats, on which torch is several times as fast."""
+    def _counterfactual(self, values: Tensor, inputs: Inputs, rows: Rows) -> tuple[Entries, Tensor, Tensor]:
+        """The entries that may hold a value under the target, their scores, and 1 for those that do."""
         present = values if self.zeros_special else torch.ones_like(values)
         if self.detection is not None:
-            own_chance, goal_chance = self.detection.predict(inputs, batch, self.reference)
+            own_chance, goal_chance = self.detection.predict(inputs, rows, self.reference)
             # A zero spans a range of upper-tail quantiles, so draw one.
-            drawn = draws.uniform(keys, self.keys).lerp_(own_chance.new_ones(()), own_chance)
-            present = (goal_chance - drawn).clamp_min_(0).addcmul_(values.sign(), values)
-        index, gene = true_entries(present)
-
-        def at(dense: Tensor) -> Tensor:
-            return dense.reshape(-1).index_select(0, index)
-
-        own_mean, goal_mean = self.level.predict(inputs, batch, self.reference)
-        value = at(values)
-        residual = self.to_scores(value, gene).sub_(at(own_mean)).div_(self.level.own_spread[batch].index_select(0, gene))
-        stays = torch.ones_like(value)
+            drawn, present = draw_above(values, own_chance, goal_chance, rows.keys, self.keys)
+        at = non_zero(present)
+        value, (own, goal) = at.of(values), self.level.predict(inputs, rows, self.reference, at)
+        residual, stays = self.to_scores(value, at.column).sub_(own.mean).div_(own.spread), torch.ones_like(value)
         if self.detection is not None:
             # Beyond the bounds float32 has no quantiles left, so the excess is carried over as it is.
-            bounded, measured = residual.clamp(-3, 4), value.sign().abs_()
-            tail = at(drawn).lerp_(normal_cdf(-bounded).mul_(at(own_chance)), measured).div_(at(goal_chance))
-            residual = residual.sub_(bounded).mul_(measured).sub_(normal_quantile(tail.clamp_max(0.999)))
-            stays = _positive(1 - tail)
+            bounded, measured = residual.clamp(-3, 4), _is_positive(value.abs())
+            tail = at.of(drawn).lerp_(at.of(own_chance) * normal_cdf(-bounded), measured) / at.of(goal_chance)
+            residual = (residual - bounded) * measured - normal_quantile(tail.clamp_max(0.999))
+            stays = _is_positive(1 - tail)
             if not self.zeroes_any:
-                stays.clamp_min_(_positive(value - inputs.limit.index_select(0, index // values.shape[1])))
-        spread = self.level.goal_spread[batch].index_select(0, gene)
-        return Entries(index, gene, at(goal_mean).addcmul_(residual, spread), stays)
+                stays = stays.maximum(_is_positive(value - inputs.limit.index_select(0, at.row)))
+        return at, goal.mean.addcmul_(residual, goal.spread), stays
 
-    def __call__(self, values: Tensor, inputs: Inputs, keys: Tensor, batch: int) -> Tensor:
-        """Correct rows of one batch. `values` holds no NaN."""
-        index, gene, scores, stays = self._counterfactual(values, inputs, keys, batch)
+    def __call__(self, values: Tensor, inputs: Inputs, rows: Rows) -> Tensor:
+        """`values` holds no NaN."""
+        at, scores, stays = self._counterfactual(values, inputs, rows)
         if self.shape is not None:
-            scores += shape.read(self.shape[batch], scores, gene)
-        result = self.to_values(scores, gene)
+            first, last = rows.slices[0][0], rows.slices[-1][0]
+            cell = at.column + ((rows.batch - first) * values.shape[1]).int().index_select(0, at.row)
+            scores += shape.read(self.shape[first : last + 1].flatten(0, 1), scores, cell)
+        result = self.to_values(scores, at.column)
         if self.floor is not None:
-            result.clamp_min_(self.floor.index_select(0, gene))
+            result = result.maximum(self.floor.index_select(0, at.column))
         if self.fade is not None:
-            result *= shape.read(self.fade, scores, gene)
-        return values.new_zeros(values.numel()).index_copy_(0, index, result.mul_(stays)).view(values.shape)
+            result *= shape.read(self.fade, scores, at.column)
+        return at.filled(values, result * stays)

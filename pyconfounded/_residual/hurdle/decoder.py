@@ -4,12 +4,13 @@ A gene has a chance of being detected (not zero), and a normal score when it is.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from ..._numerics.entries import Entries, non_zero, product_at
 from ..._numerics.glm import Regression
-from ..._numerics.pieces import true_entries
 from ..._numerics.tables import ramp
 from .. import settings
 from ..rows import Rows
@@ -28,7 +29,7 @@ class Inputs:
     nuisance: Tensor  # what the encoder took out beyond a shift, and the continuous confounders
     limit: Tensor  # up to this, a value of the sample is near its detection limit
 
-    def __getitem__(self, index: slice) -> "Inputs":
+    def __getitem__(self, index: Tensor) -> "Inputs":
         return Inputs(self.features[index], self.nuisance[index], self.limit[index])
 
 
@@ -89,12 +90,6 @@ class Linear:
     def traits(self, shared: Tensor, rank: int) -> Tensor:
         """Add the genes' loadings on the latent: a shift along it is the encoder's finding, and no noise."""
         return torch.cat([shared, self.biology[1 : 1 + rank].T], 1)
-
-    def predict(self, inputs: Inputs, batch: int) -> tuple[Tensor, Tensor]:
-        """Under the batch and under its target, before any interaction."""
-        base = inputs.features @ self.biology
-        own = (base + self.own[batch]).addmm_(inputs.nuisance, self.nuisance)
-        return own, base.add_(self.goal[batch])
 
 
 def _error_scale(chance: Tensor) -> Tensor:
@@ -162,17 +157,24 @@ class Detection:
             logit.goal = goal + leftover(gaps, errors, logit.traits(traits, problem.rank))
         return cls(logit, varies)
 
-    def predict(self, inputs: Inputs, batch: int, reference: int | None) -> tuple[Tensor, Tensor]:
+    def predict(self, inputs: Inputs, rows: Rows, reference: int | None) -> tuple[Tensor, Tensor]:
         """The chance of a non-zero under the batch and under its target."""
-        own, goal = (logit.sigmoid_() for logit in self.logit.predict(inputs, batch))
+        base = inputs.features @ self.logit.biology
+        own = rows.own(self.logit.own).add_(base).addmm_(inputs.nuisance, self.logit.nuisance).sigmoid_()
+        goal = base.add_(rows.own(self.logit.goal)).sigmoid_()
         if self.logit.interaction is not None:
-            for chance, code in ((own, batch), (goal, reference)):
-                if code is not None:
-                    change = self.logit.interaction(inputs.features, code).mul_(_error_scale(chance))
-                    room = chance * -0.8
-                    chance += change.clamp_(room, room + 0.8)
+            for chance, term in zip(
+                (own, goal), self.logit.interaction(inputs.features, rows, reference), strict=False
+            ):
+                room = chance * -0.8
+                chance += term.mul_(_error_scale(chance)).clamp_(room, room + 0.8)
         own.clamp_min_(1e-6)
-        return own, torch.lerp(own, goal.clamp_min_(1e-6), self.varies)
+        return own, torch.lerp(own, goal.clamp_min_(1e-6), self.varies, out=goal)
+
+
+class Normal(NamedTuple):
+    mean: Tensor
+    spread: Tensor
 
 
 @dataclass
@@ -187,9 +189,8 @@ class Level:
         columns = torch.cat([features, problem.inputs.nuisance], 1)
 
         def regress(strip: Strip) -> tuple[Tensor, ...]:
-            (index, gene), scores = true_entries(strip.mask), torch.zeros_like(strip.mask)
-            known = to_scores(strip.values.view(-1).index_select(0, index), gene + strip.genes.start)
-            scores.view(-1).index_copy_(0, index, known)
+            at = non_zero(strip.mask)
+            scores = at.filled(strip.mask, to_scores(at.of(strip.values), at.column + strip.genes.start))
             weights, own = problem.regression.linear(scores, strip.mask)
             residuals = scores.sub_(rows.own(own)).addmm_(columns, weights, alpha=-1)
             return weights, own, rows.sums(strip.mask), rows.sums(residuals.mul_(strip.mask).square_())
@@ -211,11 +212,14 @@ class Level:
             mean.goal = aim + leftover(mean.own - aim, errors, mean.traits(traits, problem.rank))
         return cls(mean, own.exp(), goal.exp())
 
-    def predict(self, inputs: Inputs, batch: int, reference: int | None) -> tuple[Tensor, Tensor]:
-        """The mean score under the batch and under its target."""
-        own, goal = self.mean.predict(inputs, batch)
+    def predict(self, inputs: Inputs, rows: Rows, reference: int | None, at: Entries) -> tuple[Normal, Normal]:
+        """The distribution of those entries' scores, under the batch and under its target."""
+        cell = at.column + (rows.batch * self.own_spread.shape[1]).index_select(0, at.row)
+        tables = (self.mean.own, self.mean.goal, self.own_spread, self.goal_spread)
+        own, goal, own_spread, goal_spread = (table.reshape(-1).index_select(0, cell) for table in tables)
+        base = product_at(inputs.features, self.mean.biology, at)
+        own, goal = own + base + product_at(inputs.nuisance, self.mean.nuisance, at), goal + base
         if self.mean.interaction is not None:
-            for mean, code in ((own, batch), (goal, reference)):
-                if code is not None:
-                    mean += self.mean.interaction(inputs.features, code)
-        return own, goal
+            for mean, term in zip((own, goal), self.mean.interaction(inputs.features, rows, reference), strict=False):
+                mean += at.of(term)
+        return Normal(own, own_spread), Normal(goal, goal_spread)

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from ..rows import Rows
+
 
 @dataclass
 class Interaction:
@@ -12,5 +14,7 @@ class Interaction:
     directions: Tensor  # batches x features x rank
     loadings: Tensor  # batches x rank x genes
 
-    def __call__(self, features: Tensor, batch: int) -> Tensor:
-        return features @ self.directions[batch] @ self.loadings[batch]
+    def __call__(self, features: Tensor, rows: Rows, reference: int | None) -> list[Tensor]:
+        """Under each sample's batch, and under the reference if there is one."""
+        own = rows.times(rows.times(features, self.directions), self.loadings)
+        return [own] if reference is None else [own, features @ self.directions[reference] @ self.loadings[reference]]

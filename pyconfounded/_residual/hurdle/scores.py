@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ..._numerics.entries import look_up
 from ..._numerics.normal import normal_quantile
-from ..._numerics.pieces import cached
-from ..._numerics.tables import interpolate, look_up
+from ..._numerics.tables import interpolate
 from .. import settings
 
 
@@ -20,13 +20,8 @@ class Curve:
     table: Tensor
 
     def __call__(self, values: Tensor, gene: Tensor) -> Tensor:
-        last = self.table.shape[1] - 1
-        start, step, slope = (
-            column.index_select(0, gene)
-            for column in (self.start, self.step, (self.table[:, -1] - self.table[:, 0]) / last)
-        )
-        position = (values - start).div_(step)
-        return look_up(self.table, gene, position).addcmul_(position - position.clamp(0, last), slope)
+        slope = (self.table[:, -1] - self.table[:, 0]) / (self.table.shape[1] - 1)
+        return look_up(self.table, self.start, self.step, slope, gene, values)
 
     def inverse(self) -> "Curve":
         knots = self.table.shape[1]
@@ -45,10 +40,9 @@ def normal_scores(values: Tensor, mask: Tensor) -> Curve:
     low, high = centred.amin(0), centred.amax(0)
     pad = 1e-3 * (high - low) + 1e-5 * mean.abs() + 1e-6 * mean.abs().mean() + 1e-30
     low, step = low - pad, (high - low + 2 * pad) / bins
-    spread = (sum(part.square().sum(0) for part in cached(centred)) / count.clamp_min(1)).sqrt() + pad
+    spread = (centred.square().sum(0) / count.clamp_min(1)).sqrt() + pad
     below = values.new_zeros(bins + 1, values.shape[1])
-    for part, weights in zip(cached(centred), cached(mask), strict=True):
-        below[1:].scatter_add_(0, part.sub_(low).div_(step).clamp_(0, bins - 1).long(), weights)
+    below[1:].scatter_add_(0, centred.sub_(low).div_(step).clamp_(0, bins - 1).long(), mask)
     below = below.cumsum(0)
     line = (low + step * torch.arange(bins + 1, device=values.device)[:, None]) / spread
     empirical = 0.95 * count.square() / (count.square() + settings.HALF_EMPIRICAL**2)

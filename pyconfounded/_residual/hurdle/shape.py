@@ -7,10 +7,11 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
+from ..._numerics.entries import look_up, non_zero
 from ..._numerics.linalg import eye
 from ..._numerics.normal import normal, normal_cdf
-from ..._numerics.pieces import by_columns, true_entries
-from ..._numerics.tables import interpolate, look_up
+from ..._numerics.pieces import by_columns
+from ..._numerics.tables import interpolate
 from .. import settings
 from ..rows import Rows
 from .decoder import Problem
@@ -20,7 +21,10 @@ REACH = 2.6  # tables span this many standard deviations on each side; stored mo
 
 
 def read(table: Tensor, scores: Tensor, gene: Tensor) -> Tensor:
-    return look_up(table, gene, (scores + REACH) * ((table.shape[1] - 1) / (2 * REACH)))
+    start, step, slope = (
+        table.new_full((len(table),), value) for value in (-REACH, 2 * REACH / (table.shape[1] - 1), 0)
+    )
+    return look_up(table, start, step, slope, gene, scores)
 
 
 def knot_count(rows: Rows) -> int:
@@ -34,8 +38,8 @@ def bin_of(scores: Tensor, knots: int) -> Tensor:
 
 def _tallies(bins: Tensor, knots: int, rows: Rows, weighted: Tensor, calibration: Tensor) -> Tensor:
     """(Own, pooled) x batches x genes x (knots, then all): the scores up to each knot. Only stored values cost work."""
-    (index, gene), shape = true_entries(bins), (len(calibration), bins.shape[1], knots + 1)
-    row, column = index // shape[1], gene * shape[2] + bins.view(-1).index_select(0, index) - 1
+    entries, shape = non_zero(bins), (len(calibration), bins.shape[1], knots + 1)
+    row, column = entries.row, entries.column * shape[2] + entries.of(bins) - 1
     own = torch.bincount(rows.batch.index_select(0, row) * (shape[1] * shape[2]) + column, minlength=math.prod(shape))
     places = sp.coo_array(
         (np.ones(len(row), np.float32), (column.cpu().numpy(), row.cpu().numpy())), (shape[1] * shape[2], len(bins))

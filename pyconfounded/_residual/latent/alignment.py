@@ -91,7 +91,7 @@ def align(genes: Genes, rows: Rows, request: Request) -> Alignment:
     axes = _axes(genes, rows, target, request)
     if request.composition == "same":
         return _align_linked(genes, detected, axes, rows, target, rows.sizes() * 0, request)
-    depth = torch.cat(by_rows(lambda part: part.float().mean(1, keepdim=True), detected))
+    depth = by_rows(lambda part: part.float().mean(1, keepdim=True), detected)
     code, shared = components(genes.within, genes.means, depth, rows, axes, request.generator)
     shared = shared / request.measured  # it adds up over the genes, and states are no less distinct for missing ones
     if request.has_types:  # they are why the batches count as different, and they link them too

@@ -41,7 +41,9 @@ def components(
     Linked batches are pooled, and then tried again.
     """
     sizes, points = rows.sizes(), product(within, axes)
-    (noise,) = by_columns(lambda part, at: (part.addmm(points, axes[at].T, alpha=-1).square_().mean(0) + 1e-30,), within)
+    (noise,) = by_columns(
+        lambda part, at: (part.addmm(points, axes[at].T, alpha=-1).square_().mean(0) + 1e-30,), within
+    )
     scatter, counts, unit = _scatter(within, depth, rows, noise, generator)
     prior = len(scatter[0]) / 2  # samples' worth of the pooled covariance, so that a small batch has one
     pooled = scatter.sum(0) / counts.sum().clamp_min(1) + 1e-3 * unit * torch.eye(len(scatter[0]), device=within.device)

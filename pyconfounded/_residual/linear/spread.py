@@ -9,6 +9,7 @@ import math
 import torch
 from torch import Tensor
 
+from ..._numerics.threads import each
 from .. import settings
 from ..target import Target
 from .least_squares import group_means
@@ -62,11 +63,13 @@ def spread_and_skew(
         observed[:, genes].contiguous(),
         strata.argsort(stable=True),
     )
-    null = []
-    for _ in range(settings.PERMUTATIONS):
-        order = (strata + torch.rand(len(batch), generator=generator, dtype=torch.float64).to(batch.device)).argsort()
-        null.append(_moments(part, seen, torch.empty_like(batch).index_copy_(0, in_order, batch[order]), target))
-    squares = torch.stack([_parts(draw, trend[genes]).square().sum(3) for draw in null])
+
+    def permuted(draw: Tensor) -> Tensor:
+        shuffled = torch.empty_like(batch).index_copy_(0, in_order, batch[(strata + draw.to(batch.device)).argsort()])
+        return _parts(_moments(part, seen, shuffled, target), trend[genes]).square().sum(3)
+
+    draws = [torch.rand(len(batch), generator=generator, dtype=torch.float64) for _ in range(settings.PERMUTATIONS)]
+    squares = torch.stack(each(permuted, draws, batch.device))
     ratio = _parts(_moments(part, seen, batch, target), trend[genes]).square().sum(3) / (squares.mean(0) + 1e-12)
     # The squared length of noise is close to a scaled chi-square with these degrees of freedom.
     dof = (2 * squares.mean(0).square() / (squares.var(0) + 1e-12)).clamp_max(part.shape[1])

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..._core.model import Findings
 from ..._numerics.linalg import eye, gram_inverse, principal_axes
+from ..._numerics.pieces import by_tiles
 from .. import settings
 from ..request import Basis, Request
 from ..rows import Rows
@@ -48,12 +49,20 @@ class LinearStage:
         result = torch.maximum(result, values / settings.NEAR_LIMIT)
         return result * (values != 0) if self.zeros == "keep" else result
 
-    def __call__(self, values: Tensor, rows: Rows, batch: int, genes: bool) -> tuple[Tensor, Tensor, Tensor]:
-        """The corrected genes, their principal components and the support, for rows of one batch."""
-        assert self.basis is not None
-        result = values if batch == self.reference else self._corrected(values, rows)
-        lacking = rows.groups @ self.lacking[batch]
-        return result, self.basis(result), self.linked[batch] * (1 - lacking).clamp_min(0)
+    def __call__(self, values: Tensor, rows: Rows, tile: int, genes: bool) -> tuple[Tensor, Tensor, Tensor]:
+        """The corrected genes, their principal components and the support."""
+
+        def correct(index: Tensor, batch: int) -> tuple[Tensor, Tensor, Tensor]:
+            assert self.basis is not None
+            part, own = values.index_select(0, index), rows[index]
+            result, lacking = (
+                part if batch == self.reference else self._corrected(part, own),
+                own.groups @ self.lacking[batch],
+            )
+            return result, self.basis(result), self.linked[batch] * (1 - lacking).clamp_min(0)
+
+        result, embedding, support = by_tiles(correct, rows.batch, tile)
+        return result if genes and self.corrects else values, embedding, support
 
     @classmethod
     def fit(cls, values: Tensor, rows: Rows, subject: Tensor, request: Request) -> tuple["LinearStage", Findings]:
