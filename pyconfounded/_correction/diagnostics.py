@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.tree import DecisionTreeClassifier
 
 from .._apply.job import Job
 from .._core.design import Design, labels
@@ -13,31 +13,32 @@ from .._core.matrix import Matrix, dense_rows
 from .._core.model import Fit
 from .._core.sampling import covering_sample
 from .._metrics.scores import rank_wins
-from .._numerics.threads import cores
+from .._numerics.threads import each
 from .._paper.model import PaperModel
 from .._residual.model import ResidualModel
 
 ROWS = 900
 GENES = 500
 BATCHES = 12
+TREES = 48
 
 
 def _detectability(values: np.ndarray, batch: np.ndarray, clusters: np.ndarray, seed: int) -> float:
     """AUC of a forest's out-of-bag votes for each batch against the rest, among samples of one cluster."""
-    if len(np.unique(batch)) < 2:
+    names, batch = np.unique(batch, return_inverse=True)
+    if len(names) < 2:
         return np.nan
-    forest = RandomForestClassifier(
-        48, min_samples_leaf=2, n_jobs=cores() if len(batch) > 200 else 1, random_state=seed % 2**32
-    )
-    forest.fit(values, batch)
-    votes, voters = np.zeros((len(batch), len(forest.classes_))), np.zeros((len(batch), 1))
-    for tree, seen in zip(forest.estimators_, forest.estimators_samples_, strict=True):
-        unseen = np.bincount(seen, minlength=len(batch)) == 0
-        votes += tree.predict_proba(values, check_input=False) * unseen[:, None]
-        voters += unseen[:, None]
-    votes /= np.maximum(voters, 1)
+    # How often each tree draws each sample. scikit-learn's own forest spends longer on cloning trees than on small ones.
+    drawn = np.random.default_rng(seed).multinomial(len(batch), np.full(len(batch), 1 / len(batch)), TREES)
+
+    def vote(at: int) -> np.ndarray:
+        tree = DecisionTreeClassifier(min_samples_leaf=2, max_features="sqrt", random_state=at)
+        tree.fit(values, batch, drawn[at], check_input=False)
+        return tree.predict_proba(values, check_input=False) * (drawn[at, :, None] == 0)
+
+    votes = sum(each(vote, range(TREES), torch.device("cpu"))) / np.maximum((drawn == 0).sum(0), 1)[:, None]
     for strata in (clusters, np.zeros_like(clusters)):  # clusters that each hold one batch leave no pair to compare
-        wins, inside, outside = rank_wins(votes, batch[:, None] == forest.classes_, strata)
+        wins, inside, outside = rank_wins(votes, batch[:, None] == np.arange(len(names)), strata)
         pairs = (inside * outside).sum()
         if pairs:
             break
@@ -69,9 +70,7 @@ def diagnose(
     means = np.nansum(before, 0) / np.maximum((~np.isnan(before)).sum(0), 1)
     before, after = (np.nan_to_num(values - means).astype(np.float32) for values in (before, after))
     genes, clusters = rng.permutation(before.shape[1])[:GENES], fit.findings[-1].clusters.cpu().numpy()[some]
-    auc = [
-        _detectability(np.ascontiguousarray(v[:, genes]), batch[some], clusters, model.seed) for v in (before, after)
-    ]
+    auc = [_detectability(np.asfortranarray(v[:, genes]), batch[some], clusters, model.seed) for v in (before, after)]
     change = np.square(after - before).mean(0)
     keys = zip(design.batch.items(), fit.findings, strict=True)
     return {

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from .entries import non_zero
-from .linalg import eye
 from .pieces import run_sums
 
+LANES = 8  # products are quickest on a multiple of this many columns
 MOST_STEPS = 24
 SETTLED = 0.1  # nats gained by a step. A gene's weights have about half a nat of sampling noise each.
 
@@ -38,7 +39,8 @@ class Regression:
         centred, prior = columns - means[group], precision.diag() + group_precision * means.T @ means
         root = torch.linalg.inv(torch.linalg.cholesky(prior)).T
         curvature, axes = torch.linalg.eigh(root.T @ (centred.T @ centred) @ root)
-        rotation = root @ axes
+        spare = (0, -len(axes) % LANES)  # columns of zeros
+        rotation, curvature = pad(root @ axes, spare), pad(curvature, spare)
         columns, means, curvature = (centred @ rotation).float(), (means @ rotation).float(), curvature.clamp_min(0)
         return cls(columns, group, starts, means, rotation.float(), curvature.float()[:, None], group_precision)
 
@@ -53,8 +55,8 @@ class Regression:
         gram, sums = self._moments(mask)
         sums, sizes = sums.sub_(self.means, alpha=self.group_precision), counts.T[..., None] + self.group_precision
         shares = (sums / sizes).mT
-        gram = gram.baddbmm_(shares, sums, alpha=-1).double() + eye(gram.shape[1], gram)
-        slopes = torch.linalg.solve_ex(gram, (inside - shares @ between).double()).result.float()
+        gram.baddbmm_(shares, sums, alpha=-1).diagonal(0, 1, 2).add_(1)
+        slopes = torch.linalg.solve_ex(gram, inside - shares @ between).result
         return self._unturned(torch.cat([slopes, (between - sums @ slopes) / sizes], 1)[..., 0].T, start)
 
     def logistic(self, values: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -123,11 +125,16 @@ class Regression:
         Those of all samples are known, so a gene that most samples have is measured on the ones that lack it.
         """
         common = (mask.mean(0) > 0.5).float()
-        entries = non_zero((mask - common).T)
+        entries = non_zero((mask - common).to(torch.int8).T)
         firsts = torch.arange(len(common), device=mask.device)[:, None] * len(mask) + self.starts
         starts = torch.searchsorted(entries.place, firsts.flatten())
         own = entries.column.tensor_split(starts[len(self.starts) :: len(self.starts)].tolist())
-        gram = torch.stack([(part := self.columns.index_select(0, samples)).T @ part for samples in own])
+        width = self.columns.shape[1]
+        gram, half = mask.new_empty(len(common), width, width), width // 2 // LANES * LANES
+        for result, samples in zip(gram, own, strict=True):
+            part = self.columns.index_select(0, samples)
+            result[:half], result[half:, half:] = part[:, :half].T @ part, part[:, half:].T @ part[:, half:]
+        gram[:, half:, :half] = gram[:, :half, half:].mT  # which spares a quarter of the work
         sums = run_sums(self.columns, starts, entries.column.long()).view(len(common), *self.means.shape)
         sign = 1 - 2 * common[:, None, None]
         gram.mul_(sign).diagonal(0, 1, 2).addcmul_(common[:, None], self.curvature.T)

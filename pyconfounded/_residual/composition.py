@@ -1,5 +1,6 @@
 """Choose the assumption about the batches' composition, and say why."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -65,7 +66,7 @@ def choose(
     batches: int,
     *,
     has_zeros: bool,
-    has_types: bool = False,
+    has_types: Callable[[], bool] = lambda: False,
     bridges: int = 0,
     protects: bool = False,
     embedding: bool = False,
@@ -83,7 +84,7 @@ def choose(
         return Composition("different", "replicates bridge the batches, and nothing is protected", cells)
     if large and not bridges:
         return Composition("different", "the batches are larger than those of a designed bulk experiment", cells)
-    if not bridges and has_types:
+    if not bridges and has_types():
         return Composition(
             "different", "the samples fall into distinct types, which the batches hold in different shares", cells, True
         )

@@ -143,8 +143,7 @@ class ResidualModel:
             matrix.shape[0],
             batches,
             has_zeros=has_zeros,
-            has_types=options.composition == "auto"
-            and composition.types_differ(logs[some], first[some], rows.protected[some], generator),
+            has_types=lambda: composition.types_differ(logs[some], first[some], rows.protected[some], generator),
             bridges=design.bridges(),
             protects=bool(self.protected),
             embedding=options.whole,

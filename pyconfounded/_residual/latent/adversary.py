@@ -68,7 +68,7 @@ def train(latent: Tensor, batch: Tensor, composition: Tensor, moves: Tensor, gen
         _layer(generator, latent, width, rank, gain=0),
     ]
     losses = latent.new_zeros(-(-settings.STEPS // 10), 3)
-    mover = Mover(weights[0], weights[1], weights[2], losses)
+    mover, may_move = Mover(weights[0], weights[1], weights[2], losses), moves[batch, None]
     average = [weight.clone() for weight in weights]
     judging, moving = (
         _adam(discriminator, settings.LEARNING_RATE, maximize=False),
@@ -76,9 +76,10 @@ def train(latent: Tensor, batch: Tensor, composition: Tensor, moves: Tensor, gen
     )
 
     def play(index: Tensor, noise: Tensor | float) -> tuple[Tensor, Tensor]:
-        move = mover(latent[index], batch[index]) * moves[batch[index], None]
-        hidden = silu(_dense(silu(_dense((latent[index] - move + noise) / 2, discriminator[0])), discriminator[1]))
-        return cross_entropy(_dense(hidden, discriminator[2]) + composition[index], batch[index]), move.square().mean()
+        points, own, free, offset = (column.index_select(0, index) for column in (latent, batch, may_move, composition))
+        move = mover(points, own) * free
+        hidden = silu(_dense(silu(_dense((points - move + noise) / 2, discriminator[0])), discriminator[1]))
+        return cross_entropy(_dense(hidden, discriminator[2]) + offset, own), move.square().mean()
 
     order = torch.randperm(len(latent), generator=generator).to(latent.device)
     held, rest = order.tensor_split([min(len(latent) // 5, 1000)])

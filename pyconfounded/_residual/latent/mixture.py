@@ -95,14 +95,20 @@ class Mixture:
         return self
 
     def _assign(self, points: Tensor, rows: Rows, *, even: bool) -> Tensor:
-        logits, shares = self._own_logits(points, rows), rows.sizes()[:, None] / len(points)
+        """Soft clusters, after two steps on the weights. The kernel doesn't change with them, so it is taken once."""
+        kernel, shares = self._own_logits(points, rows).softmax(1), rows.sizes()[:, None] / len(points)
+
+        def member() -> Tensor:
+            joint = rows.own(self.pull.softmax(1)).mul_(kernel)
+            return joint.div_(joint.sum(1, keepdim=True))
+
         for _ in range(2):
-            counts = rows.sums((logits + rows.own(self.pull)).softmax(1))
+            counts = rows.sums(member())
             if even:  # a Sinkhorn step of unbalanced transport, in which distant clusters cost too much to reach
                 self.pull = settings.EVENNESS * (self.pull + ((shares * counts.sum(0) + 1) / (counts + 1)).log())
             else:
                 self.pull = (counts + settings.WEIGHT_PRIOR).log()
-        return (logits + rows.own(self.pull)).softmax(1)
+        return member()
 
     def _update(self, sums: Tensor, counts: Tensor, target: Target, reach: Tensor | None) -> None:
         means, belief = sums / (counts + 1e-6), counts / (counts + settings.OFFSET_PRIOR)
