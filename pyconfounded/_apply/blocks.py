@@ -18,7 +18,7 @@ from .._core.matrix import Matrix, dense_rows
 from .._numerics.pieces import TILE
 from .._numerics.threads import each
 
-CPU_BLOCK_VALUES = 2**21
+CPU_BLOCK_VALUES = 2**22
 GPU_BLOCK_VALUES = 2**27
 GPU_BYTES_PER_VALUE = 96  # three blocks are under way at once, with their intermediates
 MIN_TILES = 4  # so that few rows are padding

@@ -36,7 +36,7 @@ class Lazy:
         if len(self.shape) != 2 or 0 in self.shape:
             raise ValueError(f"Expected a matrix of samples x genes, but its shape is {self.shape}.")
 
-    def _read(self, part: slice) -> Matrix:
+    def _read(self, part: slice | np.ndarray) -> Matrix:
         try:
             block = self.source[part]
             if sp.issparse(block):
@@ -66,15 +66,19 @@ class Lazy:
         first = self._read(slice(0, 1000))
         return first.nnz * self.shape[0] // first.shape[0]
 
+    def _pick(self, rows: np.ndarray) -> Matrix:
+        """Sorted rows. Uncompressed HDF5 gives them one by one; all else is read a block at a time."""
+        stored: Any = self.source.group["data"] if self.sparse and not is_dask(self.source) else None
+        if type(stored).__module__.startswith("h5py") and not stored.compression:
+            return self._read(rows)
+        blocks = (rows[(rows >= part.start) & (rows < part.stop)] for part in stream_blocks(self, BLOCK_VALUES))
+        return stack([self._read(slice(int(own[0]), int(own[-1]) + 1))[own - own[0]] for own in blocks if len(own)])
+
     def __getitem__(self, rows: np.ndarray | slice) -> Matrix:
         if isinstance(rows, slice):
             return self._read(rows)
         if self._sample is None or not np.isin(rows, self._rows).all():
-            wanted, pieces = np.unique(rows), []
-            for part in stream_blocks(self, BLOCK_VALUES):
-                if len(own := wanted[(wanted >= part.start) & (wanted < part.stop)]):
-                    pieces.append(self._read(slice(int(own[0]), int(own[-1]) + 1))[own - own[0]])
-            self._rows, self._sample = wanted, stack(pieces)
+            self._rows, self._sample = (wanted := np.unique(rows)), self._pick(wanted)
         return self._sample[np.searchsorted(self._rows, rows)]
 
 

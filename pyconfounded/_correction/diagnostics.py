@@ -28,7 +28,7 @@ def _detectability(values: np.ndarray, batch: np.ndarray, clusters: np.ndarray, 
     names, batch = np.unique(batch, return_inverse=True)
     if len(names) < 2:
         return np.nan
-    # How often each tree draws each sample. scikit-learn's own forest spends longer on cloning trees than on small ones.
+    # How often each tree draws each sample. scikit-learn's forest takes longer to clone a tree than to fit it.
     drawn = np.random.default_rng(seed).multinomial(len(batch), np.full(len(batch), 1 / len(batch)), TREES)
 
     def vote(at: int) -> np.ndarray:

@@ -6,11 +6,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from . import draws
+from .linalg import LANES
 
 
-def _kernels(like: Tensor) -> Any:
+def kernels_for(like: Tensor) -> Any:
     """None on a GPU. numba takes a while to load, and bulk data never needs it."""
     return None if like.is_cuda else import_module(".kernels", __package__)
 
@@ -32,32 +33,23 @@ class Entries:
 
 
 def non_zero(values: Tensor) -> Entries:
-    if kernels := _kernels(values):
+    if kernels := kernels_for(values):
         return Entries(*kernels.non_zero(values))
     place = values.reshape(-1).nonzero()[:, 0]
     return Entries(place, (place // values.shape[1]).int(), (place % values.shape[1]).int())
 
 
-def draw_above(
-    values: Tensor, low: Tensor, limit: Tensor, row_keys: Tensor, gene_keys: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Keyed draws from `low` to 1, and a mask of the values that aren't zero or whose draw is under `limit`."""
-    if kernels := _kernels(values):
-        return kernels.draw_above(values, low, limit, draws.mixed(row_keys.int()), gene_keys)
-    drawn = draws.uniform(row_keys, gene_keys).lerp_(low.new_ones(()), low)
-    return drawn, values.bool() | (drawn < limit)
-
-
 def product_at(left: Tensor, right: Tensor, entries: Entries) -> Tensor:
     """Those entries of `left @ right`."""
-    if kernels := _kernels(left):
-        return kernels.product_at(left, right.T, entries.row, entries.column)
+    if kernels := kernels_for(left):
+        spare = (0, -len(right) % LANES)
+        return kernels.product_at(pad(left, spare), pad(right.T, spare), entries.row, entries.column)
     return entries.of(left @ right)
 
 
 def look_up(table: Tensor, start: Tensor, step: Tensor, slope: Tensor, gene: Tensor, values: Tensor) -> Tensor:
     """Interpolate in each value's row of a genes x knots table. Past its ends, a row rises by `slope` per step."""
-    if kernels := _kernels(values):
+    if kernels := kernels_for(values):
         return kernels.look_up(table, start, step, slope, gene, values)
     position, last = (values - start[gene]) / step[gene], table.shape[1] - 1
     inside = position.clamp(0, last)

@@ -7,9 +7,9 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from .entries import non_zero
+from .linalg import LANES
 from .pieces import run_sums
 
-LANES = 8  # products are quickest on a multiple of this many columns
 MOST_STEPS = 24
 SETTLED = 0.1  # nats gained by a step. A gene's weights have about half a nat of sampling noise each.
 

@@ -6,8 +6,10 @@ import torch
 from torch import Tensor
 
 from .normal import normal
-from .pieces import TILE, by_rows
+from .pieces import RUN, by_rows
 from .threads import each
+
+LANES = 8  # products are quickest on a multiple of this many columns
 
 
 def eye(size: int, like: Tensor) -> Tensor:
@@ -31,7 +33,7 @@ def product(tall: Tensor, other: Tensor) -> Tensor:
 def principal_axes(centred: Tensor, rank: int, generator: torch.Generator, *more_rows: Tensor) -> Tensor:
     """Leading right singular vectors by subspace iteration; torch's own draws on the global random state."""
     parts = (centred, *more_rows)
-    pieces = [piece for part in parts for piece in part.split(len(part) if part.is_cuda else 4 * TILE)]
+    pieces = [piece for part in parts for piece in part.split(len(part) if part.is_cuda else RUN)]
     basis = normal(generator, centred, centred.shape[1], min(rank + 10, sum(map(len, parts)), centred.shape[1]))
 
     def scatter(piece: Tensor) -> Tensor:

@@ -10,10 +10,12 @@ from threading import Lock
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag, pad
 
 from .threads import each
 
-TILE = 256  # rows at a time, when correcting
+TILE = 256  # rows of a product
+RUN = 8 * TILE  # rows of work that takes many small steps, for each of which the threads queue
 PIECE_VALUES = 2**19
 STRIP = 64, 256  # the fewest and the most columns at a time; products of fewer run at well under the CPU's speed
 
@@ -60,27 +62,47 @@ def by_columns(work: Callable[[Tensor, slice], tuple[Tensor, ...]], values: Tens
     return _joined(lambda columns: work(values[:, columns].contiguous(), columns), strips, -1, values)
 
 
-def by_tiles(work: Callable[[Tensor, int], tuple[Tensor, ...]], groups: Tensor, size: int) -> list[Tensor]:
-    """Call `work` with the positions of some consecutive rows of one group, and that group.
+def run_size(values: Tensor) -> int:
+    """Rows at a time for work on stored values: fewer of a fuller matrix, so that its memory stays the same."""
+    some = values[:: len(values) // 32 + 1]
+    return min(max(PIECE_VALUES * len(some) // max(int(some.count_nonzero()), 1) // TILE, 1) * TILE, RUN)
 
-    On a CPU they are padded to `size` by repeats. With one shape for every product, other rows can't change how a
-    row's values round, and so tip one to zero. A GPU takes a run whole, and unpadded, to stay within its budget.
-    """
+
+def by_runs(work: Callable[[slice, int], tuple[Tensor, ...]], groups: Tensor, size: int) -> list[Tensor]:
+    """Call `work` with at most `size` consecutive rows of one group, and that group. A GPU takes a run whole."""
     names, counts = groups.unique_consecutive(return_counts=True)
     names, ends = torch.stack([names.long(), counts.cumsum(0)]).tolist()
+    pieces = [piece for run in pairwise([0, *ends]) for piece in _cut(*run, size, groups)]
+    return _joined(lambda rows: work(rows, names[bisect_right(ends, rows.start)]), pieces, 0, groups)
 
-    def padded(tile: slice) -> tuple[Tensor, ...]:
+
+def by_tiles(work: Callable[[Tensor, int], tuple[Tensor, ...]], groups: Tensor, size: int) -> list[Tensor]:
+    """As `by_runs`, but with the rows' positions, which a CPU pads to `size` by repeats.
+
+    With one shape for every product, other rows can't change how a row's values round, and so tip one to zero.
+    """
+
+    def padded(tile: slice, group: int) -> tuple[Tensor, ...]:
         rows = torch.arange(tile.start, tile.stop if groups.is_cuda else tile.start + size, device=groups.device)
-        parts = work(rows.clamp_max_(tile.stop - 1), names[bisect_right(ends, tile.start)])
-        return tuple(part[: tile.stop - tile.start] for part in parts)
+        return tuple(part[: tile.stop - tile.start] for part in work(rows.clamp_max_(tile.stop - 1), group))
 
-    return _joined(padded, [tile for run in pairwise([0, *ends]) for tile in _cut(*run, size, groups)], 0, groups)
+    return by_runs(padded, groups, size)
+
+
+def tiled_product(left: Tensor, right: Tensor) -> Tensor:
+    """`left @ right`, a tile at a time, for the same reason."""
+    if left.is_cuda:
+        return left @ right
+    result = left.new_empty(-(-len(left) // TILE), TILE, right.shape[1])
+    for tile, place in zip(left.split(TILE), result, strict=True):
+        torch.mm(tile if len(tile) == TILE else pad(tile, (0, 0, 0, TILE - len(tile))), right, out=place)
+    return result.flatten(0, 1)[: len(left)]
 
 
 def run_sums(values: Tensor, starts: Tensor, rows: Tensor | None = None) -> Tensor:
     """The sum of each run of a matrix's rows, or of the listed `rows`. A run ends where the next one starts."""
     rows = torch.arange(len(values), device=values.device) if rows is None else rows
-    return torch.nn.functional.embedding_bag(rows, values.contiguous(), starts, mode="sum")
+    return embedding_bag(rows, values.contiguous(), starts, mode="sum")
 
 
 def least_positive(values: Tensor, dim: int) -> Tensor:

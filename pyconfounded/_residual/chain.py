@@ -11,7 +11,7 @@ from torch import Tensor
 
 from .._core.design import nested
 from .._core.model import Findings
-from .._numerics.pieces import TILE
+from .._numerics.pieces import RUN, TILE
 from .absent import absent_genes
 from .linear.stage import LinearStage
 from .request import Request
@@ -19,6 +19,7 @@ from .rows import Rows
 from .stage import Stage
 
 MAX_CROSSED_LEVELS = 100
+FEWEST_IN_TILE = 32
 
 
 @dataclass
@@ -101,7 +102,7 @@ class Chain:
         codes = torch.tensor(np.stack([key.codes for key in keys], 1), device=values.device).long()
         sizes = [len(key.categories) for key in keys]
         typical = len(values) // max(sizes)
-        self = cls([], TILE if typical > 200 else 64 if typical > 32 else 32)
+        self = cls([], min(max(2 ** (typical.bit_length() - 1), FEWEST_IN_TILE), TILE if settings.linear else RUN))
         findings: list[Findings] = []
         for at, key in enumerate(keys):
             last = at + 1 == len(keys)

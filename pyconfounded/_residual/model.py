@@ -258,7 +258,7 @@ class ResidualModel:
             latent = values.new_full((len(values), self.basis.axes.shape[1]), torch.nan)
         if not genes:
             return Block(latent, support)
-        empty = values.nansum(1) == 0  # a quick look, which signed values can pass too
+        empty = ~(values.sum(1).abs() > 0)  # a quick look, which signed values can pass too
         empty[empty.clone()] = values[empty].abs().nansum(1) == 0
         still = chain.is_reference(plan.codes) | empty | (not chain.corrects)
         change = squared_change(logs, corrected, ~still)

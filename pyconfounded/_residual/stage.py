@@ -10,7 +10,7 @@ from torch import Tensor
 from .._core.model import Findings
 from .._numerics import draws
 from .._numerics.linalg import gram_inverse, product
-from .._numerics.pieces import TILE, by_rows, by_tiles, least_positive
+from .._numerics.pieces import TILE, by_rows, by_runs, by_tiles, least_positive, run_size, tiled_product
 from . import settings
 from .hurdle.block import GeneBlock
 from .hurdle.decoder import Inputs, Problem
@@ -57,14 +57,14 @@ class Stage:
     def basis(self) -> Basis:
         return Basis(self.latent_genes, self.centre, self.axes if self.into is None else self.axes @ self.into[:-1])
 
-    def _points(self, values: Tensor, batch: int) -> Tensor:
-        centred = (values[:, self.latent_genes] if len(self.latent_genes) < values.shape[1] else values).sub_(
-            self.centre
-        )
-        points = centred @ self.axes
-        if points.sum().isnan():
-            return torch.where(centred.isnan(), self.fill[batch] - self.centre, centred) @ self.axes
-        return points
+    def _points(self, values: Tensor, rows: Rows) -> Tensor:
+        def project(index: slice, _: int) -> tuple[Tensor]:
+            part = values[index, self.latent_genes] if len(self.latent_genes) < values.shape[1] else values[index]
+            if part.sum().isnan():
+                part = torch.where(part.isnan(), self.fill[rows.batch[index]], part)
+            return (tiled_product(part - self.centre, self.axes),)
+
+        return by_runs(project, torch.zeros_like(rows.batch), 2 * TILE)[0]
 
     def _inputs(self, values: Tensor, points: Tensor, latent: Tensor, member: Tensor, rows: Rows) -> Inputs:
         features = [torch.ones_like(latent[:, :1]), latent / self.scale, member, rows.protected, rows.depth]
@@ -74,28 +74,28 @@ class Stage:
 
     def __call__(self, values: Tensor, rows: Rows, tile: int, genes: bool) -> tuple[Tensor, Tensor, Tensor]:
         """The corrected genes, the latent state and the support. The encoder takes `tile` rows of a batch at a time."""
+        points = self._points(values, rows)
 
         def encode(index: Tensor, batch: int) -> tuple[Tensor, ...]:
-            points = self._points(values.index_select(0, index), batch)
-            latent, member = self.encoder(points, rows[index])
+            latent, member = self.encoder(own := points.index_select(0, index), rows[index])
             support = torch.full_like(latent[:, 0], torch.nan) if self.cover is None else member @ self.cover[batch]
             embedding = latent if self.into is None else torch.addmm(self.into[-1], latent, self.into[:-1])
             if self.whole:
-                embedding = values[index] + (latent - points) @ self.axes.T
-            return points, latent, member, embedding, support.clamp(0, 1)
+                embedding = values[index] + (latent - own) @ self.axes.T
+            return latent, member, embedding, support.clamp(0, 1)
 
-        points, latent, member, embedding, support = by_tiles(encode, rows.batch, tile)
+        latent, member, embedding, support = by_tiles(encode, rows.batch, tile)
         if genes and self.blocks:
             values = self._decode(values, self._inputs(values, points, latent, member, rows), rows)
         return embedding.clone() if self.whole else values, embedding, support
 
     def _decode(self, values: Tensor, inputs: Inputs, rows: Rows) -> Tensor:
-        """Its tiles hold rows of any batches, so that many batches cost no more than a few."""
+        """It takes rows of any batches together, so that many batches cost no more than a few."""
 
-        def decode(index: Tensor, stays: int) -> tuple[Tensor]:
-            given = values.index_select(0, index)
+        def decode(index: slice, stays: int) -> tuple[Tensor]:
+            given = values[index]
             if stays:
-                return (given,)
+                return (given.clone(),)
             known = given.nan_to_num() if (missing := bool(given.sum().isnan())) else given
             own = inputs[index], rows[index]
             blocks = zip(self.blocks, known.tensor_split(len(self.blocks), 1), strict=True)
@@ -104,7 +104,7 @@ class Stage:
             return (torch.where(given.isnan(), given, result) if missing else result,)
 
         still = rows.batch.new_tensor([*self.still, -1 if self.reference is None else self.reference])
-        return by_tiles(decode, torch.isin(rows.batch, still), TILE)[0]
+        return by_runs(decode, torch.isin(rows.batch, still), run_size(values))[0]
 
     @classmethod
     def fit(

@@ -1,6 +1,7 @@
 """Measure a design and a correction."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -81,7 +82,7 @@ def _scores(views: Views, seed: int) -> Iterator[dict[str, Any]]:
 def _alike(values: np.ndarray, batch: np.ndarray, strata: np.ndarray, seed: int) -> bool:
     """Whether these are bulk samples of one kind, by the rule of `composition="auto"`."""
     logs, groups = torch.as_tensor(values), torch.as_tensor(variance.indicators(strata)).float()
-    types = composition.types_differ(logs, torch.as_tensor(batch), groups, torch.Generator().manual_seed(seed))
+    types = partial(composition.types_differ, logs, torch.as_tensor(batch), groups, torch.Generator().manual_seed(seed))
     taken = composition.choose("auto", logs, len(logs), batch.max() + 1, has_zeros=values.min() == 0, has_types=types)
     return taken.name == "same"
 

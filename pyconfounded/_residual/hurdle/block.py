@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..._numerics.entries import Entries, draw_above, non_zero
+from ..._numerics.entries import Entries, non_zero
 from ..._numerics.normal import normal_cdf, normal_quantile
-from ..._numerics.pieces import TILE, by_tiles, least_positive
+from ..._numerics.pieces import by_runs, least_positive, run_size
 from ..rows import Rows
 from . import shape
 from .decoder import Detection, Inputs, Level, Problem
@@ -70,33 +70,35 @@ class GeneBlock:
         """Samples x genes: the shape's bin of each counterfactual score, or 0 where there is none."""
         rows, knots = problem.rows, shape.knot_count(problem.rows)
 
-        def move(index: Tensor, is_reference: int) -> tuple[Tensor]:
-            given = sample.values.index_select(0, index)
+        def move(index: slice, is_reference: int) -> tuple[Tensor]:
+            given = sample.values[index]
             values = given if sample.complete else given.nan_to_num()
             if is_reference:
-                at = non_zero(values if self.zeros_special else torch.ones_like(values))
+                at = self._present(values)
                 scores, stays = self.to_scores(at.of(values), at.column), values.new_ones(())
             else:
                 at, scores, stays = self._counterfactual(values, problem.inputs[index], rows[index])
             bins = at.filled(values, shape.bin_of(scores, knots).mul_(stays).to(torch.uint8))
             return (bins if sample.complete else bins.masked_fill_(given.isnan(), 0),)
 
-        return by_tiles(move, rows.batch == (-1 if self.reference is None else self.reference), TILE)[0]
+        reference = rows.batch == (-1 if self.reference is None else self.reference)
+        return by_runs(move, reference, run_size(sample.values))[0]
+
+    def _present(self, values: Tensor) -> Entries:
+        return non_zero(values if self.zeros_special else torch.ones_like(values))
 
     def _counterfactual(self, values: Tensor, inputs: Inputs, rows: Rows) -> tuple[Entries, Tensor, Tensor]:
         """The entries that may hold a value under the target, their scores, and 1 for those that do."""
-        present = values if self.zeros_special else torch.ones_like(values)
-        if self.detection is not None:
-            own_chance, goal_chance = self.detection.predict(inputs, rows, self.reference)
-            # A zero spans a range of upper-tail quantiles, so draw one.
-            drawn, present = draw_above(values, own_chance, goal_chance, rows.keys, self.keys)
-        at = non_zero(present)
+        if self.detection is None:
+            at = self._present(values)
+        else:
+            at, own_chance, goal_chance, drawn = self.detection.predict(values, inputs, rows, self.reference, self.keys)
         value, (own, goal) = at.of(values), self.level.predict(inputs, rows, self.reference, at)
         residual, stays = self.to_scores(value, at.column).sub_(own.mean).div_(own.spread), torch.ones_like(value)
         if self.detection is not None:
             # Beyond the bounds float32 has no quantiles left, so the excess is carried over as it is.
             bounded, measured = residual.clamp(-3, 4), _is_positive(value.abs())
-            tail = at.of(drawn).lerp_(at.of(own_chance) * normal_cdf(-bounded), measured) / at.of(goal_chance)
+            tail = drawn.lerp_(own_chance * normal_cdf(-bounded), measured) / goal_chance
             residual = (residual - bounded) * measured - normal_quantile(tail.clamp_max(0.999))
             stays = _is_positive(1 - tail)
             if not self.zeroes_any:

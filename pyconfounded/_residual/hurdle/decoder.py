@@ -9,8 +9,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..._numerics.entries import Entries, non_zero, product_at
+from ..._numerics import draws
+from ..._numerics.entries import Entries, kernels_for, non_zero, product_at
 from ..._numerics.glm import Regression
+from ..._numerics.pieces import tiled_product
 from ..._numerics.tables import ramp
 from .. import settings
 from ..rows import Rows
@@ -29,7 +31,7 @@ class Inputs:
     nuisance: Tensor  # what the encoder took out beyond a shift, and the continuous confounders
     limit: Tensor  # up to this, a value of the sample is near its detection limit
 
-    def __getitem__(self, index: Tensor) -> "Inputs":
+    def __getitem__(self, index: slice) -> "Inputs":
         return Inputs(self.features[index], self.nuisance[index], self.limit[index])
 
 
@@ -133,6 +135,10 @@ def _balance(problem: Problem, logit: Linear, aim: Tensor, strip: Strip) -> tupl
     return goal, excess, information
 
 
+def _bounded(own: Tensor, goal: Tensor, varies: Tensor) -> tuple[Tensor, Tensor]:
+    return own.clamp_min_(1e-6), torch.lerp(own, goal.clamp_min_(1e-6), varies)
+
+
 @dataclass
 class Detection:
     logit: Linear
@@ -157,19 +163,35 @@ class Detection:
             logit.goal = goal + leftover(gaps, errors, logit.traits(traits, problem.rank))
         return cls(logit, varies)
 
-    def predict(self, inputs: Inputs, rows: Rows, reference: int | None) -> tuple[Tensor, Tensor]:
-        """The chance of a non-zero under the batch and under its target."""
-        base = inputs.features @ self.logit.biology
-        own = rows.own(self.logit.own).add_(base).addmm_(inputs.nuisance, self.logit.nuisance).sigmoid_()
-        goal = base.add_(rows.own(self.logit.goal)).sigmoid_()
-        if self.logit.interaction is not None:
-            for chance, term in zip(
-                (own, goal), self.logit.interaction(inputs.features, rows, reference), strict=False
-            ):
+    def predict(
+        self, values: Tensor, inputs: Inputs, rows: Rows, reference: int | None, keys: Tensor
+    ) -> tuple[Entries, Tensor, Tensor, Tensor]:
+        """The entries that may be detected under the target, their chance under the batch and under it, and a draw.
+
+        A zero spans a range of upper-tail quantiles, from its chance to 1, so one is drawn.
+        """
+        logit, kernels = self.logit, kernels_for(values)
+        shared, extra = tiled_product(inputs.features, logit.biology), tiled_product(inputs.nuisance, logit.nuisance)
+        if kernels and logit.interaction is None:
+            row, gene, own, goal, draw = kernels.may_be_detected(
+                values, shared, extra, logit.own, logit.goal, rows.batch, draws.mixed(rows.keys.int()), keys
+            )
+            own, goal = _bounded(own.sigmoid_(), goal.sigmoid_(), self.varies.index_select(0, gene))
+            return (
+                Entries(gene.add(row, alpha=len(keys)).long(), row, gene),
+                own,
+                goal,
+                draw.lerp_(own.new_ones(()), own),
+            )
+        own, goal = (shared + rows.own(logit.own)).add_(extra).sigmoid_(), shared.add_(rows.own(logit.goal)).sigmoid_()
+        if logit.interaction is not None:
+            for chance, term in zip((own, goal), logit.interaction(inputs.features, rows, reference), strict=False):
                 room = chance * -0.8
                 chance += term.mul_(_error_scale(chance)).clamp_(room, room + 0.8)
-        own.clamp_min_(1e-6)
-        return own, torch.lerp(own, goal.clamp_min_(1e-6), self.varies, out=goal)
+        own, goal = _bounded(own, goal, self.varies)
+        drawn = draws.uniform(rows.keys, keys).lerp_(own.new_ones(()), own)
+        at = non_zero(values.bool() | (drawn < goal))
+        return at, at.of(own), at.of(goal), at.of(drawn)
 
 
 class Normal(NamedTuple):
