@@ -17,7 +17,7 @@ from peak import apart
 import pyconfounded as pc
 from pyconfounded._cli import main
 
-TYPES, BLOCK_VALUES = 12, 2**24
+TYPES, BLOCK_VALUES, RUNS = 12, 2**24, 3
 
 
 def atlas(cells: int, genes: int = 2000, batches: int = 10) -> ad.AnnData:
@@ -49,14 +49,38 @@ def peer(path: Path, compression: str | None) -> None:
     ad.read_h5ad(path).write_h5ad(path.with_name("out.h5ad"), compression=compression)
 
 
-def file_to_file(adata: ad.AnnData, compression: str | None) -> tuple[float, float]:
-    with tempfile.TemporaryDirectory() as folder:
-        adata.write_h5ad(path := Path(folder) / "in.h5ad", compression=compression)
-        (taken, memory), (theirs, _) = apart(ours, path), apart(peer, path, compression)
+def medians(*jobs: tuple) -> np.ndarray:
+    """Jobs x (seconds, GiB). They take turns, as what fresh memory and the disk cost depends on what ran before."""
+    runs = []
+    for work, path, *rest in jobs * RUNS:
+        runs.append(apart(work, path, *rest))
+        path.with_name("out.h5ad").unlink()
+    table = np.reshape(runs, (RUNS, len(jobs), 2))
+    print("Each run's ratio of times:", (table[:, 0, 0] / table[:, 1, 0]).round(2), flush=True)
+    return np.median(table, 0)
+
+
+def stored(adata: ad.AnnData, path: Path, compression: str | None = None) -> Path:
+    adata.write_h5ad(path, compression=compression)
     shape = f"{adata.n_obs:,} x {adata.n_vars:,}, {adata.X.nnz / np.prod(adata.shape):.1%} non-zero"
-    print(f"{shape}, {adata.obs['batch'].nunique()} batches, {compression or 'uncompressed'}:", end=" ")
-    print(f"{taken / theirs:.2f} times anndata, {memory:.2f} GiB", flush=True)
-    return taken, memory
+    print(f"{shape}, {adata.obs['batch'].nunique()} batches, {compression or 'uncompressed'}")
+    return path
+
+
+def beside_anndata(adata: ad.AnnData, compression: str | None) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        path = stored(adata, Path(folder) / "in.h5ad", compression)
+        (taken, memory), (theirs, _) = medians((ours, path), (peer, path, compression))
+    print(f"{taken / theirs:.2f} times anndata, in {memory:.2f} GiB", flush=True)
+
+
+def beside_ourselves(larger: ad.AnnData, smaller: ad.AnnData) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        paths = stored(larger, Path(folder) / "larger.h5ad"), stored(smaller, Path(folder) / "smaller.h5ad")
+        (taken, memory), (less_taken, less_memory) = medians(*((ours, path) for path in paths))
+    print(
+        f"{taken / less_taken:.2f} times the time, {memory / less_memory:.2f} the memory ({memory:.2f} GiB)", flush=True
+    )
 
 
 if __name__ == "__main__":
@@ -64,15 +88,13 @@ if __name__ == "__main__":
     million = atlas(10**6) if {"gzip", "plain", "gpu"} & set(parts) else None
     for part, compression in (("gzip", "gzip"), ("plain", None)):
         if part in parts:
-            file_to_file(million, compression)
+            beside_anndata(million, compression)
     if "growth" in parts:
-        growth = np.divide(*(file_to_file(atlas(cells), None) for cells in (500_000, 50_000)))
-        print(f"From 50,000 to 500,000 cells: {growth[0]:.1f} times the time, {growth[1]:.2f} the memory", flush=True)
+        beside_ourselves(atlas(500_000), atlas(50_000))
     if "genes" in parts:
-        file_to_file(atlas(50_000, genes=20_000), "gzip")
+        beside_anndata(atlas(50_000, genes=20_000), "gzip")
     if "batches" in parts:
-        growth = np.divide(*(file_to_file(atlas(200_000, batches=count), None) for count in (500, 10)))
-        print(f"From 10 to 500 batches: {growth[0]:.2f} times the time, {growth[1]:.2f} the memory", flush=True)
+        beside_ourselves(atlas(200_000, batches=500), atlas(200_000))
     if "gpu" in parts:
         import torch
 

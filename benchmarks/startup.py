@@ -25,5 +25,5 @@ with tempfile.TemporaryDirectory() as folder:
     counts.rename_axis("gene").to_csv(f"{folder}/counts.csv")
     pd.DataFrame({"sample": counts.columns, "batch": batch}).to_csv(f"{folder}/sheet.csv", index=False)
     run = partial(subprocess.run, cwd=folder, check=True, capture_output=True)
-    ours, peer = np.median([[seconds(partial(run, command)) for command in COMMANDS] for _ in range(3)], 0)
+    ours, peer = np.median([[seconds(partial(run, command)) for command in COMMANDS] for _ in range(5)], 0)
 print(f"Over Rscript with ComBat-seq: {ours / peer:.2f} ({ours:.1f} s and {peer:.1f} s)")

@@ -2,21 +2,34 @@
 
 import atexit
 import gc
+import os
 import signal
 import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
+from typing import NoReturn
 
 from .._core.spelling import spoken_in
 from .parser import parse
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def script() -> NoReturn:
+    """`main` in a process of its own, where searching the libraries for garbage and unloading them can be left out."""
+    status = None
+
+    @atexit.register  # first, so that it runs after the libraries' own handlers
+    def leave() -> None:
+        if status == 0:
+            print(end="", flush=True)
+            os._exit(0)
+
+    gc.disable()
+    raise SystemExit(status := main(own_process=True))
+
+
+def main(argv: Sequence[str] | None = None, *, own_process: bool = False) -> int:
     args = parse(list(sys.argv[1:] if argv is None else argv))
-    if argv is None:  # the process is ours. Searching the libraries' objects for garbage would add a quarter to it.
-        gc.disable()
-        atexit.register(gc.freeze)
     # These signals then stop a run as Ctrl-C does, which clears its unfinished files away. nohup's is left ignored.
     stops = [
         stop
@@ -35,7 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
             import_module("torch")  # first, as it looks through every module that is loaded already
             command = import_module(f".{args.command}", __name__)
-            if argv is None:
+            if own_process:
                 gc.freeze()
                 gc.enable()
             command.run(args)

@@ -58,7 +58,7 @@ def by_rows(work: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:
 def by_columns(work: Callable[[Tensor, slice], tuple[Tensor, ...]], values: Tensor) -> list[Tensor]:
     """Call `work` with some columns and their place. Its results have them on the last axis."""
     size = min(max(4 * PIECE_VALUES // len(values) // 32 * 32, STRIP[0]), STRIP[1])
-    strips = _cut(0, values.shape[1], size, values)
+    strips = _cut(0, values.shape[1], max(size, PIECE_VALUES // 8 // len(values)), values)  # more, of a few rows
     return _joined(lambda columns: work(values[:, columns].contiguous(), columns), strips, -1, values)
 
 

@@ -19,7 +19,7 @@ from .rows import Rows
 from .stage import Stage
 
 MAX_CROSSED_LEVELS = 100
-FEWEST_IN_TILE = 32
+FEWEST_IN_TILE = 8
 
 
 @dataclass

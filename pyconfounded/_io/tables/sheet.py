@@ -37,12 +37,13 @@ class Sheet:
 
     def _best(self, samples: Sequence[str]) -> tuple[str, pd.Index]:
         """The column with most of these ids, spelt as they are where R's `make.names` has changed them."""
-        wanted, plain = {*samples}, pd.Series(list({*samples}), dtype=object)
-        plain = plain.set_axis(_as_r_names(plain)).pipe(lambda names: names[~names.index.duplicated(keep=False)])
+        wanted = {*samples}
+        plain = pd.Series([*wanted], [*map(_as_r_name, wanted)], object)
+        plain = plain[~plain.index.duplicated(keep=False)]
 
         def respelt(ids: pd.Index) -> pd.Index:
             names = pd.Series(ids.unique(), ids.unique(), object)
-            twins = _as_r_names(names).drop_duplicates(keep=False).map(plain).dropna()
+            twins = names.map(_as_r_name).drop_duplicates(keep=False).map(plain).dropna()
             return pd.Index(twins[~twins.index.isin(wanted)].reindex(names.index).fillna(names)[ids])
 
         columns = ((key, ids if wanted <= {*ids} else respelt(ids)) for key, ids in self.ids)
@@ -112,8 +113,10 @@ class Sheet:
         return pd.concat([obs, added], axis=1).rename_axis(None if samples.name in added else samples.name)
 
 
-def _as_r_names(names: pd.Series) -> pd.Series:
-    return names.str.replace(r"^(?![^\W\d_]|\.(?!\d))", "X", regex=True).str.replace(r"[^\w.]", ".", regex=True)
+def _as_r_name(name: str) -> str:
+    if name.isalnum() and name[0].isalpha():
+        return name
+    return re.sub(r"[^\w.]", ".", re.sub(r"^(?![^\W\d_]|\.(?!\d))", "X", name))
 
 
 def frame(grid: Grid, names: Sequence[str], columns: list[pd.Series]) -> pd.DataFrame:
