@@ -11,7 +11,7 @@ from .linalg import LANES
 from .pieces import run_sums
 
 MOST_STEPS = 24
-SETTLED = 0.1  # nats gained by a step. A gene's weights have about half a nat of sampling noise each.
+SETTLED = 0.02  # nats gained by a step. A gene's weights have about half a nat of sampling noise each.
 
 
 @dataclass

@@ -171,6 +171,14 @@ def test_reports(tidy, capsys):
     assert capsys.readouterr().out.splitlines()[1].split(".")[0] in Path("two.html").read_text()
 
 
+@pytest.mark.parametrize(
+    ("source", "status", "said"), [("tidy.csv", 0, "Wrote tidy_confounded.csv\n"), ("none.csv", 1, "")]
+)
+def test_the_process_leaves_with_its_status_and_all_its_output(tidy, source, status, said):
+    done = subprocess.run([sys.executable, "-m", "pyconfounded", "correct", source], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (status, said)
+
+
 def test_help_loads_no_library_and_has_examples():
     words = [sys.executable, "-X", "importtime", "-m", "pyconfounded", "correct", "--help"]
     done = subprocess.run(words, capture_output=True, text=True, check=True)

@@ -24,6 +24,28 @@ def test_a_regression_that_has_settled_is_well_inside_its_sampling_noise(logisti
     assert (design @ (ours - peer)).std() < 0.05  # the fitted values' standard error is about 0.5
 
 
+def test_no_gene_stops_far_from_its_optimum(monkeypatch):
+    """Markers of a few clusters make steps overshoot, after which a conjugate direction can fail to descend."""
+    generator, group = torch.Generator().manual_seed(0), torch.arange(1000) // 125
+    clusters = torch.eye(12)[torch.randint(12, (1000,), generator=generator)]
+    columns = torch.cat([torch.ones(1000, 1), clusters], 1)
+    terms = torch.randn(20, 2000, generator=generator)
+    logits = 2 * clusters @ terms[:12] + 2 * terms[12:][group] - 3
+    values = (torch.rand(1000, 2000, generator=generator) < logits.sigmoid()).float()
+    regression = glm.Regression.of(columns, torch.tensor([0.01] + [1.5] * 12), group, 0.025)
+
+    def loss():
+        weights, own = regression.logistic(values, None)
+        fitted = columns @ weights + own[group]
+        prior = 1.5 * weights[1:].square().sum(0) + 0.025 * own.square().sum(0)
+        return (torch.nn.functional.softplus(fitted) - values * fitted).sum(0) + prior / 2
+
+    settled = loss()
+    monkeypatch.setattr(glm, "SETTLED", 1e-5)
+    monkeypatch.setattr(glm, "MOST_STEPS", 100)
+    assert (settled - loss()).max() < 1  # sampling noise is 10: half a nat for each of the 21 weights
+
+
 def regressions(logistic, groups):
     rng = np.random.default_rng(0)
     features, group = rng.normal(size=(300, 4)), np.arange(300) * groups // 300

@@ -110,6 +110,13 @@ def test_a_fit_is_the_same_on_any_number_of_threads(atlas, composition, request)
     assert not np.allclose(results[0], dense(atlas.X))
 
 
+@pytest.mark.parametrize("compression", [None, "gzip"])
+def test_scattered_rows_are_read_from_a_file(cells, compression, tmp_path):
+    cells.write_h5ad(path := tmp_path / "in.h5ad", compression=compression)
+    rows = np.random.default_rng(0).integers(cells.n_obs, size=40)
+    assert (lazy.Lazy(open_matrix(path, None))[rows] != cells.X[rows]).nnz == 0
+
+
 def test_anndatas_own_backed_mode(atlas, tmp_path):
     backed, expected = ad.read_h5ad(stored(atlas, tmp_path / "in.h5ad"), "r"), pc.pp.confounded(atlas, copy=True)
     with pytest.raises(ValueError, match="would overwrite"):

@@ -1,0 +1,120 @@
+"""The CPU's compiled loops and pieces, against plain torch and numpy."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+import pyconfounded as pc
+from pyconfounded._numerics import draws, entries, pieces
+from pyconfounded._residual.hurdle import decoder
+from pyconfounded._residual.rows import Rows
+
+
+@pytest.fixture
+def without_kernels(monkeypatch):
+    def switch():
+        for module in (entries, decoder):
+            monkeypatch.setattr(module, "kernels_for", lambda _: None)
+
+    return switch
+
+
+def sparse(seed, density):
+    generator = torch.Generator().manual_seed(seed)
+    shape = torch.randint(1, 60, (2,), generator=generator).tolist()
+    return torch.randn(shape, generator=generator) * (torch.rand(shape, generator=generator) < density)
+
+
+@pytest.mark.parametrize("density", [0, 0.1, 1])
+@pytest.mark.parametrize("seed", range(5))
+def test_entries_and_their_products(seed, density):
+    values = sparse(seed, density)
+    at, (rows, columns) = entries.non_zero(values), np.nonzero(values.numpy())
+    assert (at.row.tolist(), at.column.tolist()) == (rows.tolist(), columns.tolist())
+    assert torch.equal(at.filled(values, at.of(values)), values)
+    product = entries.product_at(values, values.T @ values, at)
+    np.testing.assert_allclose(product, (values @ (values.T @ values))[rows, columns], rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+def test_a_table_is_read_as_numpy_interpolates(compiled, without_kernels):
+    if not compiled:
+        without_kernels()
+    table, values = torch.tensor([[0.0, 1, 5], [2, 2, 3]]), torch.linspace(-3, 6, 37)
+    start, step, slope = torch.tensor([[-1.0, 1], [2, 0.5], [0, 3]])
+    first, second = (entries.look_up(table, start, step, slope, torch.full((37,), g).int(), values) for g in (0, 1))
+    np.testing.assert_allclose(first, np.interp(values, [-1, 1, 3], [0, 1, 5]), atol=1e-6)
+    np.testing.assert_allclose(second, np.interp(values, [-3, 1, 1.5, 2, 6], [-22, 2, 2, 3, 27]), atol=1e-5)
+
+
+@pytest.mark.parametrize("spread", [0.3, 3, 12])
+def test_the_quick_bound_misses_no_zero_that_is_filled(spread, without_kernels):
+    generator = torch.Generator().manual_seed(0)
+    features, nuisance, *terms = (
+        torch.randn(shape, generator=generator) for shape in ((400, 1), (400, 1), *[(1, 300)] * 2, *[(4, 300)] * 2)
+    )
+    detection = decoder.Detection(decoder.Linear(*(term * spread for term in terms)), torch.ones(300))
+    values, none = (torch.rand(400, 300, generator=generator) < 0.1).float(), torch.zeros(400, 0)
+    rows = Rows(torch.arange(400) // 100, none, none, none, none, draws.detection_keys(values))
+    given = values, decoder.Inputs(features, nuisance, features[:, 0]), rows, None, draws.gene_keys(300, 0, none.device)
+    at, _, goal, drawn = detection.predict(*given)
+    without_kernels()
+    exact, _, exact_goal, exact_drawn = detection.predict(*given)
+    clear = exact.place[(exact.of(values) > 0) | (exact_drawn < exact_goal - 1e-6)]
+    assert len(clear) > 1.3 * values.sum()
+    assert torch.isin(clear, at.place[(at.of(values) > 0) | (drawn < goal)]).all()
+    assert torch.isin(at.place[drawn < goal - 1e-6], exact.place).all()
+
+
+def test_a_correction_is_the_same_without_the_kernels(cells, without_kernels):
+    model = pc.Confounded().fit(cells.X, batch=cells.obs["batch"])
+    compiled = model.transform(cells.X, batch=cells.obs["batch"]).toarray()
+    without_kernels()
+    assert ((compiled != 0) != (cells.X.toarray() != 0)).any()
+    np.testing.assert_allclose(model.transform(cells.X, batch=cells.obs["batch"]).toarray(), compiled, atol=1e-3)
+
+
+def test_a_row_is_the_same_among_any_other_batches():
+    adata = pc.datasets.simulate(1200, 150, n_batches=30, scale="counts")
+    values, batch = np.log1p(adata.X.toarray() if hasattr(adata.X, "toarray") else adata.X), adata.obs["batch"]
+    model = pc.Confounded(composition="different").fit(values, batch=batch)
+    whole, some = model.transform(values, batch=batch), np.random.default_rng(0).permutation(1200)[:70]
+    assert not np.allclose(whole, values)
+    np.testing.assert_allclose(model.transform(values[some], batch=batch.iloc[some]), whole[some], atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_detection_keys_are_the_row_keys_of_the_pattern(seed):
+    values = sparse(seed, 0.4).index_fill(1, torch.tensor([0]), torch.nan)
+    assert torch.equal(draws.detection_keys(values).int(), draws.row_keys((values > 0).float()).int())
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_pieces_join_to_the_whole(seed, monkeypatch):
+    monkeypatch.setattr(pieces, "PIECE_VALUES", 40)
+    monkeypatch.setattr(pieces, "STRIP", (7, 7))
+    values = sparse(seed, 1)
+    groups = (values[:, 0] > 0).long()
+    assert torch.equal(pieces.by_rows(lambda part: part.amax(1), values), values.amax(1))
+    assert torch.equal(pieces.by_columns(lambda part, at: (part + values[:, at],), values)[0], 2 * values)
+    tiled = pieces.by_tiles(lambda rows, group: (values[rows] + group, torch.full((len(rows),), len(rows))), groups, 3)
+    assert torch.equal(tiled[0], values + groups[:, None])
+    assert (tiled[1] == 3).all()
+
+
+def test_bulk_data_is_corrected_without_numba():
+    code = "import sys, pyconfounded as pc; pc.pp.confounded(pc.datasets.bladder()); sys.exit('numba' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_the_kernels_work_where_they_cannot_be_kept():
+    code = (
+        "import torch; from pyconfounded._numerics import entries; print(entries.non_zero(torch.eye(2)).place.tolist())"
+    )
+    nowhere = os.environ | {"NUMBA_CACHE_LOCATOR_CLASSES": "IPythonCacheLocator"}
+    done = subprocess.run([sys.executable, "-c", code], env=nowhere, capture_output=True, text=True, check=True)
+    assert done.stdout == "[0, 3]\n"
