@@ -6,7 +6,7 @@ All arithmetic is on wrapping integers, which gives the same bits on every devic
 import torch
 from torch import Tensor
 
-from .pieces import by_rows
+from .pieces import by_rows, is_positive
 
 FACTORS = 0x2C1B3C6D, 0x297A2D39
 
@@ -38,9 +38,7 @@ def detection_keys(values: Tensor) -> Tensor:
     """The 32 bits of `row_keys(values > 0)` that draws use. That hash is a sum over genes, so it is linear in them."""
     genes = gene_keys(values.shape[1], 0, values.device)
     absent, present = mixed(genes), mixed(genes ^ values.new_ones(1).view(torch.int32))
-    sums = by_rows(
-        lambda part: part.clamp_min(0).sign_().int().mul_(present - absent).sum(1, dtype=torch.int32), values
-    )
+    sums = by_rows(lambda part: is_positive(part).int().mul_(present - absent).sum(1, dtype=torch.int32), values)
     return (sums + absent.sum().int()).long()
 
 

@@ -105,6 +105,11 @@ def run_sums(values: Tensor, starts: Tensor, rows: Tensor | None = None) -> Tens
     return embedding_bag(rows, values.contiguous(), starts, mode="sum")
 
 
+def is_positive(values: Tensor) -> Tensor:
+    """As floats, on which torch is several times as fast as on booleans."""
+    return values.clamp_min(0).sign_()
+
+
 def least_positive(values: Tensor, dim: int) -> Tensor:
     """Infinite where there is none. `values` holds no NaN."""
     return torch.threshold(values, 0, torch.inf).amin(dim)

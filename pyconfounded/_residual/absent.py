@@ -4,7 +4,7 @@ import math
 
 from torch import Tensor
 
-from .._numerics.pieces import by_columns, least_positive, run_sums
+from .._numerics.pieces import by_columns, is_positive, least_positive, run_sums
 from . import settings
 
 
@@ -14,7 +14,7 @@ def absent_genes(values: Tensor, batch: Tensor) -> Tensor:
 
     def summed(part: Tensor, _: slice) -> tuple[Tensor, ...]:
         known = part.nan_to_num()
-        parts = (known.clamp_min(0).sign_(), (part * 0 + 1).nan_to_num_(), known)
+        parts = (is_positive(known), (part * 0 + 1).nan_to_num_(), known)
         return *(run_sums(each, sizes.cumsum(0) - sizes, order) for each in parts), least_positive(known, 0)
 
     seen, counts, totals, least = by_columns(summed, values)

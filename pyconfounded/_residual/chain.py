@@ -75,8 +75,8 @@ class Chain:
         if (rows.batch.diff() >= 0).all():
             return stage(values, rows, self.tile, genes)
         order = rows.batch.argsort(stable=True)
-        parts = stage(values.index_select(0, order), rows[order], self.tile, genes)
-        return tuple(part.index_select(0, order.argsort()) for part in parts)
+        parts, back = stage(values.index_select(0, order), rows[order], self.tile, genes), order.argsort()
+        return tuple(part.index_select(0, back) for part in parts)
 
     def __call__(
         self, values: Tensor, codes: Tensor, rows: Rows, *, genes: bool = True

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..._numerics.entries import Entries, non_zero
 from ..._numerics.normal import normal_cdf, normal_quantile
-from ..._numerics.pieces import by_runs, least_positive, run_size
+from ..._numerics.pieces import by_runs, is_positive, least_positive, run_size
 from ..rows import Rows
 from . import shape
 from .decoder import Detection, Inputs, Level, Problem
@@ -26,11 +26,6 @@ def _traits(rate: Tensor, level: Tensor) -> Tensor:
     """Genes x traits on which a batch effect commonly depends."""
     rate, level = torch.logit(rate.clamp(0.01, 0.99)), level - level.mean()
     return torch.stack([torch.ones_like(rate), rate, rate.square(), level, level.square()], 1)
-
-
-def _is_positive(values: Tensor) -> Tensor:
-    """As floats, on which torch is several times as fast as on booleans."""
-    return values.clamp_min(0).sign_()
 
 
 @dataclass
@@ -97,12 +92,12 @@ class GeneBlock:
         residual, stays = self.to_scores(value, at.column).sub_(own.mean).div_(own.spread), torch.ones_like(value)
         if self.detection is not None:
             # Beyond the bounds float32 has no quantiles left, so the excess is carried over as it is.
-            bounded, measured = residual.clamp(-3, 4), _is_positive(value.abs())
+            bounded, measured = residual.clamp(-3, 4), is_positive(value.abs())
             tail = drawn.lerp_(own_chance * normal_cdf(-bounded), measured) / goal_chance
             residual = (residual - bounded) * measured - normal_quantile(tail.clamp_max(0.999))
-            stays = _is_positive(1 - tail)
+            stays = is_positive(1 - tail)
             if not self.zeroes_any:
-                stays = stays.maximum(_is_positive(value - inputs.limit.index_select(0, at.row)))
+                stays = stays.maximum(is_positive(value - inputs.limit.index_select(0, at.row)))
         return at, goal.mean.addcmul_(residual, goal.spread), stays
 
     def __call__(self, values: Tensor, inputs: Inputs, rows: Rows) -> Tensor:
