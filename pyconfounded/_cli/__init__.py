@@ -12,6 +12,7 @@ from typing import NoReturn
 
 from .._core.spelling import spoken_in
 from .parser import parse
+from .signals import stoppable
 
 
 def script() -> NoReturn:
@@ -20,23 +21,18 @@ def script() -> NoReturn:
 
     @atexit.register  # first, so that it runs after the libraries' own handlers
     def leave() -> None:
-        if status == 0:
+        if status is not None:  # left to itself, Python dies of an interrupt that passed through an `exec`
             print(end="", flush=True)
-            os._exit(0)
+            os._exit(status)
 
+    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:  # while libraries load, there is nothing to clear away
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
     gc.disable()
     raise SystemExit(status := main(own_process=True))
 
 
 def main(argv: Sequence[str] | None = None, *, own_process: bool = False) -> int:
     args = parse(list(sys.argv[1:] if argv is None else argv))
-    # These signals then stop a run as Ctrl-C does, which clears its unfinished files away. nohup's is left ignored.
-    stops = [
-        stop
-        for stop in signal.Signals
-        if stop.name in ("SIGTERM", "SIGHUP") and signal.getsignal(stop) != signal.SIG_IGN
-    ]
-    before = {stop: signal.signal(stop, signal.default_int_handler) for stop in stops}
     from .._core.memory import memory_named
 
     try:
@@ -51,14 +47,12 @@ def main(argv: Sequence[str] | None = None, *, own_process: bool = False) -> int
             if own_process:
                 gc.freeze()
                 gc.enable()
-            command.run(args)
+            with stoppable():
+                command.run(args)
     except (ValueError, OSError, MemoryError, ImportError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130
-    finally:
-        for stop, handler in before.items():
-            signal.signal(stop, handler)
     return 0

@@ -1,8 +1,9 @@
 """Write files whole or not at all."""
 
+import atexit
 import os
+import secrets
 import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -49,17 +50,23 @@ def check_writable(path: PathLike) -> Path:
 def atomic(path: PathLike) -> Iterator[Path]:
     """Yield a scratch path with the same file name, which replaces `path` if the block succeeds."""
     path = check_writable(path)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".confounded-unfinished-") as folder:
-        scratch = Path(folder) / path.name
+    folder = path.absolute().with_name(f".confounded-unfinished-{secrets.token_hex(8)}")
+    scratch, old = folder / path.name, folder / f"{path.name}.replaced"
+
+    @atexit.register  # as an interrupt can also come while it clears
+    def clear() -> None:
+        if old.exists() and not path.exists():
+            old.replace(path)
+        shutil.rmtree(folder, ignore_errors=True)
+
+    try:
+        folder.mkdir(mode=0o700)
         yield scratch
         if path.exists():
             shutil.copymode(path, scratch)
-        if not (scratch.is_dir() and path.exists()):
-            scratch.replace(path)
-            return
-        old = path.replace(Path(folder) / "replaced")  # a folder can't be replaced in one step
-        try:
-            scratch.replace(path)
-        except BaseException:
-            old.replace(path)
-            raise
+            if scratch.is_dir():  # a folder can't be replaced in one step
+                path.replace(old)
+        scratch.replace(path)
+    finally:
+        clear()
+        atexit.unregister(clear)
