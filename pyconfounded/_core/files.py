@@ -53,7 +53,7 @@ def atomic(path: PathLike) -> Iterator[Path]:
     folder = path.absolute().with_name(f".confounded-unfinished-{secrets.token_hex(8)}")
     scratch, old = folder / path.name, folder / f"{path.name}.replaced"
 
-    @atexit.register  # as an interrupt can also come while it clears
+    @atexit.register  # again after a failure: an interrupt can cut it short, and Zarr's threads can write on
     def clear() -> None:
         if old.exists() and not path.exists():
             old.replace(path)
@@ -69,4 +69,4 @@ def atomic(path: PathLike) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         clear()
-        atexit.unregister(clear)
+    atexit.unregister(clear)

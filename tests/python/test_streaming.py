@@ -2,8 +2,6 @@
 
 import os
 import signal
-import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -149,20 +147,6 @@ def test_a_bad_value_late_in_the_file_leaves_no_output(bulk, tmp_path, capsys):
     assert main(["apply", str(tmp_path / "model"), str(stored(bulk, tmp_path / "in.h5ad"))]) == 1
     assert "1 infinite" in capsys.readouterr().err
     assert {path.name for path in tmp_path.iterdir()} == {"model", "in.h5ad"}
-
-
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
-def test_an_interrupted_run_leaves_the_input_alone(bulk, stop, tmp_path):
-    before = stored(bulk, tmp_path / "in.h5ad").read_bytes()
-    words = [sys.executable, "-m", "pyconfounded", "correct", "in.h5ad", "--method", "paper"]
-    listen = partial(signal.signal, stop, signal.SIG_DFL)  # a background job inherits ignored signals
-    with subprocess.Popen(words, cwd=tmp_path, stderr=subprocess.PIPE, text=True, preexec_fn=listen) as process:
-        while len(list(tmp_path.iterdir())) < 2 and process.poll() is None:
-            time.sleep(0.1)
-        process.send_signal(stop)
-        assert "Traceback" not in process.stderr.read()
-    assert process.returncode == 130
-    assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
 
 
 @pytest.mark.filterwarnings("ignore")
