@@ -2,6 +2,7 @@
 
 import copy
 import os
+import warnings
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -98,7 +99,9 @@ class Cluster:
         client, waiting, running = self.client, deque(stream_blocks(job.matrix)), deque[Any]()
         hosts = Counter(at.rpartition(":")[0] for at, threads in client.nthreads().items() for _ in range(threads))
         shipment = _Shipment.of(job, device, max(hosts.values(), default=1))
-        shared, count = client.submit(copy.copy, shipment, pure=False), len(waiting)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")  # it is the model, which is sent once
+            shared, count = client.submit(copy.copy, shipment, pure=False), len(waiting)
         with progress("Correcting") as done:
             while waiting or running:
                 while waiting and len(running) < 2 * max(sum(client.nthreads().values()), 1):

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 import torch
+from dask import config
 from distributed import Client, LocalCluster
 from helpers import dense
 
@@ -150,7 +151,7 @@ def test_a_bad_value_late_in_the_file_leaves_no_output(bulk, tmp_path, capsys):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_a_cluster_survives_a_killed_worker(cells, tmp_path):
+def test_a_cluster_survives_a_killed_worker(cells, tmp_path, capsys):
     path = stored(cells, tmp_path / "in.zarr")
     pc.pp.confounded(cells, save_model=tmp_path / "model")
     options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
@@ -164,7 +165,9 @@ def test_a_cluster_survives_a_killed_worker(cells, tmp_path):
             "--scheduler",
             cluster.scheduler_address,
         ]
-        assert main(list(map(str, words))) == 0
+        with config.set({"distributed.admin.large-graph-warning-threshold": "50 kB"}):  # less than this model
+            assert main(list(map(str, words))) == 0
+        assert "large graph" not in capsys.readouterr().err
         assert_same(pc.read(tmp_path / "out.zarr"), cells)
 
         model, source = Correction.load(tmp_path / "model", "cpu"), partial(open_matrix, path, None)
