@@ -51,7 +51,7 @@ def atomic(path: PathLike) -> Iterator[Path]:
     """Yield a scratch path with the same file name, which replaces `path` if the block succeeds."""
     path = check_writable(path)
     folder = path.absolute().with_name(f".confounded-unfinished-{secrets.token_hex(8)}")
-    scratch, old = folder / path.name, folder / f"{path.name}.replaced"
+    scratch, old = folder / path.name, folder / folder.name
 
     @atexit.register  # again after a failure: an interrupt can cut it short, and Zarr's threads can write on
     def clear() -> None:

@@ -150,6 +150,12 @@ def test_a_bad_value_late_in_the_file_leaves_no_output(bulk, tmp_path, capsys):
     assert {path.name for path in tmp_path.iterdir()} == {"model", "in.h5ad"}
 
 
+def test_the_longest_file_name_can_be_written(bulk, tmp_path):
+    path = tmp_path / "out.h5ad".rjust(os.pathconf(tmp_path, "PC_NAME_MAX"), "x")
+    pc.pp.confounded(bulk, out=path)
+    assert list(tmp_path.iterdir()) == [path]
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_a_cluster_survives_a_killed_worker(cells, tmp_path, capsys):
     path = stored(cells, tmp_path / "in.zarr")
