@@ -14,6 +14,19 @@ from pyconfounded._store.schema import KINDS
 
 FIXTURES = Path(__file__).with_name("fixtures")
 VERSION_1 = ["sparse", "counts_two_keys", "protected_missing", "reference", "adapted", "paper"]
+VERSION_2 = [
+    "replicates",
+    "fractions",
+    "two_keys",
+    "two_keys_cells",
+    "reference",
+    "reference_cells",
+    "zeros_kept",
+    "zeros_kept_bulk",
+    "adapted",
+    "adapted_cells",
+    "use_rep",
+]
 
 
 @pytest.mark.parametrize("name", VERSION_1)
@@ -38,6 +51,20 @@ def test_a_version_2_model_gives_its_stored_output(name):
     fixed = model.transform(stored.X, batch=stored.obs["batch"])
     assert np.isclose(dense(fixed), dense(stored.layers["confounded"]), rtol=1e-3, atol=1e-3).mean() > 0.997
     assert not np.allclose(dense(fixed), dense(stored.X), atol=0.1)
+
+
+@pytest.mark.parametrize("name", VERSION_2)
+def test_each_design_of_version_2_gives_its_stored_output(name, tmp_path):
+    stored = ad.read_h5ad(FIXTURES / "v2" / f"{name}.h5ad")
+    design = {role: stored.obs[list(columns)] for role, columns in stored.uns["design"].items()}
+    pc.Confounded.load(FIXTURES / "v2" / f"{name}.safetensors").save(tmp_path / "again")
+    for path in (FIXTURES / "v2" / f"{name}.safetensors", tmp_path / "again"):
+        model = pc.Confounded.load(path)
+        np.testing.assert_allclose(model.embed(stored.X, **design), stored.obsm["X_confounded"], atol=2e-3)
+        if name != "use_rep":
+            fixed = dense(model.transform(stored.X, **design))
+            close = np.isclose(fixed, dense(stored.layers["confounded"]), rtol=1e-3, atol=1e-3, equal_nan=True)
+            assert close.mean() > 0.997
 
 
 def test_format_1_still_opens():
