@@ -8,11 +8,12 @@ import pandas as pd
 import torch
 from common import columns, referee, scores, sets, show, studies, truth
 
-from pyconfounded._residual import settings
-from pyconfounded._residual.hurdle import decoder, shape
-from pyconfounded._residual.latent import alignment, encoder, evidence, mixture
+from pyconfounded._method import settings
+from pyconfounded._method.cells.hurdle import decoder, shape
+from pyconfounded._method.cells.latent import alignment, encoder, evidence, mixture
 
-components, update = alignment.components, mixture.Mixture._update
+components = alignment.components
+update = mixture.Mixture._update
 
 
 def linked(*given: object) -> tuple[torch.Tensor, torch.Tensor]:

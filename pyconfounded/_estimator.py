@@ -1,6 +1,7 @@
 """The scikit-learn estimator."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,15 +13,17 @@ from sklearn.utils.validation import check_is_fitted
 
 from ._apply.dask import lazy_genes
 from ._apply.job import Job
-from ._core.design import Design, as_columns, as_names, in_order_of
+from ._core.columns import as_columns, as_names, in_order_of
+from ._core.design import Design
 from ._core.files import PathLike
+from ._core.formula import columns_of, is_formula, terms_of
 from ._core.lazy import as_matrix, is_dask
 from ._core.matrix import check_finite, same_format
 from ._core.memory import check_memory
 from ._core.messages import listed, require
+from ._core.options import Options
+from ._core.paper import Paper
 from ._correction.correction import Correction, Data
-from ._correction.options import Options
-from ._paper.options import Paper
 
 
 class Confounded(TransformerMixin, BaseEstimator):
@@ -38,7 +41,7 @@ class Confounded(TransformerMixin, BaseEstimator):
     method
         `"residual"`, or the published network: `"paper"`, or a `Paper` with its settings.
     protect
-        Columns whose effect must stay. Numbers are taken as amounts, and anything else as groups.
+        Columns whose effect must stay, or a formula of them. Numbers are taken as amounts, and anything else as groups.
     remove
         Columns of continuous confounders, whose linear effect is taken out.
     reference
@@ -113,7 +116,8 @@ class Confounded(TransformerMixin, BaseEstimator):
         given = {"batch": batch, "protect": protect, "remove": remove, **in_fit}
         if isinstance(data, pd.DataFrame) and not in_fit:
             data = data.drop(columns=as_names(self.replicates), errors="ignore")
-        named = (self.batch_key, self.protect, self.remove, self.replicates)
+        terms = self._terms(data, protect)
+        named = (self.batch_key, columns_of(terms), self.remove, self.replicates)
         for role, names in zip(given, map(as_names, named), strict=False):
             if isinstance(data, pd.DataFrame):
                 given[role] = in_order_of(given[role], role, data.index)
@@ -126,12 +130,26 @@ class Confounded(TransformerMixin, BaseEstimator):
         if given["batch"] is None:
             raise TypeError("Pass `batch=` with a label per sample, or name its column with Confounded(batch_key=...).")
         matrix = as_matrix(data)
-        design = Design(*(as_columns(values, role, matrix.shape[0]) for role, values in given.items()))
+        frames = {role: as_columns(values, role, matrix.shape[0]) for role, values in given.items()}
+        design = Design(**frames)
+        if in_fit and any(map(is_formula, terms)):
+            for name in columns_of(terms):
+                require(name, design.protect.columns, "column in `protect` called")
+            design = replace(design, protect=design.protect[columns_of(terms)], terms=terms)
         check_finite(matrix)
-        return Data(matrix, data.columns if isinstance(data, pd.DataFrame) else None, design)
+        if isinstance(data, pd.DataFrame):
+            return Data(matrix, genes=data.columns, design=design, samples=data.index)
+        return Data(matrix, genes=None, design=design)
+
+    def _terms(self, data: Any, protect: Any) -> list[str]:
+        """The protected columns and formulas."""
+        frames = [frame for frame in (data, protect) if isinstance(frame, pd.DataFrame | dict)]
+        return terms_of(self.protect, [name for frame in frames for name in frame])
 
     def _options(self) -> Options:
-        return Options(**{name: value for name, value in self.get_params().items() if name != "device"})
+        return Options(
+            keep_model=True, **{name: value for name, value in self.get_params().items() if name != "device"}
+        )
 
     def _adopt(self, correction: Correction) -> Self:
         self._correction, self.diagnostics_ = correction, correction.diagnostics
@@ -173,9 +191,7 @@ class Confounded(TransformerMixin, BaseEstimator):
         if y is not None and batch is None and self.batch_key is None:
             raise TypeError("The batch is a keyword argument: call fit(X, batch=...).")
         return self._adopt(
-            Correction.fit(
-                self._data(X, batch, protect, remove, replicates=replicates), self._options(), self.device, alone=True
-            )
+            Correction.fit(self._data(X, batch, protect, remove, replicates=replicates), self._options(), self.device)
         )
 
     def transform(self, X: Any, *, batch: Any = None, protect: Any = None, remove: Any = None) -> Any:
@@ -204,7 +220,7 @@ class Confounded(TransformerMixin, BaseEstimator):
         data = self._data(X, batch, protect, remove, replicates=replicates)
         if not is_dask(X):
             check_memory(data.matrix)
-        self._adopt(Correction.fit(data, self._options(), self.device, alone=True))
+        self._adopt(Correction.fit(data, self._options(), self.device))
         return self.transform(X, batch=batch, protect=protect, remove=remove)
 
     def embed(self, X: Any, *, batch: Any = None, protect: Any = None, remove: Any = None) -> np.ndarray:
@@ -235,7 +251,7 @@ class Confounded(TransformerMixin, BaseEstimator):
     def load(cls, path: PathLike, *, device: str | torch.device | None = None) -> Self:
         """Read a model that `save` wrote, on any device."""
         correction = Correction.load(path, device)
-        return cls(**vars(correction.options), device=device)._adopt(correction)
+        return cls(**correction.options.stored, device=device)._adopt(correction)
 
 
 def correction_of(estimator: Confounded) -> Correction:

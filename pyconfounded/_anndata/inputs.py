@@ -10,7 +10,9 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._core.design import Design, as_columns, as_names
+from .._core.columns import as_columns, as_names
+from .._core.design import Design
+from .._core.formula import columns_of, terms_of
 from .._core.lazy import Lazy, as_matrix, is_dask, is_lazy
 from .._core.matrix import Matrix, check_finite, dense_rows
 from .._core.memory import loaded
@@ -81,7 +83,14 @@ def design_of(
 ) -> Design:
     if not as_names(batch_key):
         raise ValueError(f"{arg('batch_key')} must name at least one column.")
-    return Design(*(obs_columns(adata, names) for names in (batch_key, protect, remove, replicates)))
+    terms = terms_of(protect, adata.obs.columns)
+    return Design(
+        batch=obs_columns(adata, batch_key),
+        protect=obs_columns(adata, columns_of(terms)),
+        remove=obs_columns(adata, remove),
+        replicates=obs_columns(adata, replicates),
+        terms=[str(term) for term in terms],
+    )
 
 
 def files_of(adata: AnnData) -> list[Path]:

@@ -6,11 +6,12 @@ from typing import Any
 
 from anndata import AnnData
 
-from .._core.design import Design, as_names
+from .._core.columns import as_names
+from .._core.design import Design
 from .._core.files import PathLike, check_apart
+from .._core.options import Options
 from .._core.spelling import arg
 from .._correction.correction import Correction
-from .._correction.options import Options
 from .._estimator import Confounded, correction_of
 from .inputs import design_of, obs_columns
 
@@ -43,7 +44,7 @@ def design_for(correction: Correction, adata: AnnData, options: Options) -> Desi
     """Columns that weren't named are the ones that the model was fitted with."""
     fitted = correction.model.columns
     if not fitted["batch"]:
-        return Design(*(obs_columns(adata, []) for _ in fitted))
+        return Design(obs_columns(adata, []))
     is_default = (
         options.batch_key == ["batch"]
         and all(name in adata.obs for name in fitted["batch"])

@@ -45,7 +45,9 @@ class Task:
 
     def __post_init__(self) -> None:
         if self.use_rep is None:
-            self.data = Data(matrix_of(self.adata, self.layer, lazy=True), self.adata.var_names, self.design)
+            self.data = Data(
+                matrix_of(self.adata, self.layer, lazy=True), self.adata.var_names, self.design, self.adata.obs_names
+            )
             self.given = self.adata.X if self.layer is None else self.adata.layers[self.layer]
         else:
             self.given = embedding_of(self.adata, self.use_rep)
@@ -116,9 +118,9 @@ class Task:
 
     def _entry(self, correction: Correction, more: dict[str, Any]) -> dict[str, Any]:
         options, model = correction.options, correction.model
-        params = vars(options) | {"batch_key": list(self.design.batch), "scale": model.scale.name}
+        params = options.stored | {"batch_key": list(self.design.batch), "scale": model.scale.name}
         params |= {"composition": correction.diagnostics.get("composition")}
-        params |= {"protect": list(self.design.protect), "remove": list(self.design.remove)}
+        params |= {"protect": self.design.terms, "remove": list(self.design.remove)}
         params |= {"output": self.output, "layer": self.layer, "use_rep": self.use_rep, **more}
         params |= {name: np.array(params[name]) for name in ("mask_var", "skip_genes") if params[name] is not None}
         params |= {"method": "paper", **vars(options.paper)} if options.paper else {}

@@ -9,7 +9,8 @@ from anndata import AnnData
 
 from .._core import profile
 from .._core import scale as scales
-from .._core.design import as_names, check_batches, is_continuous, labels
+from .._core.columns import as_names, is_continuous, labels
+from .._core.design_checks import check_batches
 from .._core.lazy import as_matrix
 from .._core.matrix import check_finite, dense_rows
 from .._core.messages import require
@@ -85,7 +86,7 @@ def views_of(
         check_batches(str(name), labels(column))
     part = rows_of(adata, rows)
     raw = dense_rows(matrix_of(part, layer), slice(None))
-    scale = scales.Scale.fit(profile.choose(raw, "auto"), torch.as_tensor(raw))
+    scale = scales.Scale.fit(profile.choose(raw, "auto"), raw)
     by_name = {}
     for name in [RAW, *layers]:
         given = raw if name == RAW else dense_rows(matrix_of(part, name), slice(None))

@@ -14,22 +14,26 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
+from .._core.coding import DesignMatrix
 from .._core.matrix import Matrix, dense_rows
-from .._numerics.pieces import TILE
+from .._numerics import blocks
 from .._numerics.threads import each
-
-CPU_BLOCK_VALUES = 2**22
-GPU_BLOCK_VALUES = 2**27
-GPU_BYTES_PER_VALUE = 96  # three blocks are under way at once, with their intermediates
-MIN_TILES = 4  # so that few rows are padding
 
 
 def block_rows(genes: int, device: torch.device, sharers: int) -> int:
     """`sharers` jobs may use a GPU at once."""
     if device.type != "cuda":
-        return max(CPU_BLOCK_VALUES // genes // TILE, MIN_TILES) * TILE
-    free = torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    return max(min(free // sharers // GPU_BYTES_PER_VALUE, GPU_BLOCK_VALUES) // genes, 1)
+        return blocks.cpu_rows(genes)
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    free = torch.cuda.mem_get_info(device)[0] + cached
+    return blocks.gpu_rows(genes, free // sharers)
+
+
+def sorted_blocks(design: DesignMatrix, size: int) -> list[np.ndarray]:
+    """Blocks of rows for one part of the model, sorted by batch, so that shuffled data fills tiles as sorted does."""
+    keys = torch.cat([design.batch.flip(1), design.part[:, None]], dim=1).cpu().numpy().T
+    by_part = np.split(np.lexsort(keys), np.bincount(keys[-1]).cumsum()[:-1])
+    return [rows[block] for rows in by_part for block in blocks.cut(len(rows), size)]
 
 
 def on_stream(stream: Any, work: Callable[..., Any], *arguments: Any) -> Any:

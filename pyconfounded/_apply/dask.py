@@ -38,7 +38,7 @@ class _Shipment:
 
     @classmethod
     def of(cls, job: Job, device: Any, sharers: int) -> "_Shipment":
-        job.model.plan(job.design)
+        job.model.code(job.design)
         return cls(to_device(job.model, "cpu"), job.match, None if device is None else str(device), sharers)
 
     def placed(self) -> Model:

@@ -11,14 +11,15 @@ import torch
 from torch import Tensor
 
 from .._core import profile
+from .._core.coding import DesignMatrix
 from .._core.design import Design
 from .._core.devices import plain_torch
 from .._core.genes import GeneMatch
 from .._core.lazy import Lazy, stream_blocks
 from .._core.matrix import Matrix
 from .._core.messages import progress
-from .._core.model import Model, Plan
-from .blocks import block_rows, each_block
+from .._core.model import Model
+from .blocks import block_rows, each_block, sorted_blocks
 from .output import Collector, Output
 
 
@@ -46,7 +47,7 @@ class Job:
 
     def stream(self) -> Iterator[Output]:
         """A bounded block of rows at a time. The next is corrected while the caller writes one."""
-        self.model.plan(self.design)
+        self.model.code(self.design)
         with progress(self._activity) as done, ThreadPoolExecutor(1) as thread:
             running = []
             for part in stream_blocks(self.matrix):
@@ -59,16 +60,17 @@ class Job:
     def collect(self) -> Collector:
         """Correct a matrix in memory, on all cores."""
         profile.check_alike(self.model.scale.name, self.model.scale.profile, self.matrix)
-        plan, device = self.model.plan(self.design), self.model.skipped.device
+        design = self.model.code(self.design)
+        device = self.model.skipped.device
         size = block_rows(len(self.model.skipped), device, self.sharers)
         with plain_torch():
             while size > 1:
                 with suppress(torch.cuda.OutOfMemoryError):  # another program may have taken memory since
-                    return self._in_blocks(plan, size)
+                    return self._in_blocks(design, size)
                 size = min(size, self.matrix.shape[0]) // 4
-            return self._in_blocks(plan, 1)
+            return self._in_blocks(design, 1)
 
-    def _in_blocks(self, plan: Plan, size: int) -> Collector:
+    def _in_blocks(self, design: DesignMatrix, size: int) -> Collector:
         device = self.model.skipped.device
         missing = torch.as_tensor(self.match.missing, device=device)
         with (
@@ -78,7 +80,7 @@ class Job:
 
             def correct(rows: np.ndarray, values: Tensor) -> None:
                 values[:, missing] = torch.nan
-                pieces.add(rows, self.model(values, plan[torch.as_tensor(rows, device=device)], genes=self.genes))
+                pieces.add(rows, self.model(values, design[torch.as_tensor(rows, device=device)], genes=self.genes))
 
-            each_block(correct, pieces.matrix, plan.parts(size), device, done)
+            each_block(correct, pieces.matrix, sorted_blocks(design, size), device, done)
         return pieces

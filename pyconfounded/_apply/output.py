@@ -86,9 +86,10 @@ class Collector:
         fixed.index_fill_(0, still.nonzero()[:, 0], 0).index_fill_(1, self.skipped.nonzero()[:, 0], 0)
         same, skipped = still.cpu().numpy(), self.skipped.cpu().numpy()
         if self.dense is not None:
-            self.dense[rows] = fixed.cpu().numpy()
-            self.dense[rows[same]] = self.matrix[rows[same]]
-            self.dense[np.ix_(rows, skipped)] = self.matrix[np.ix_(rows, skipped)]
+            given = self.matrix[rows]
+            result = fixed.cpu().numpy()
+            stays = same[:, None] | skipped | (result == given.astype(np.float32, copy=False))
+            self.dense[rows] = np.where(stays, given, result)
             return None
         piece = _to_csr(fixed, self.dtype)
         if same.any() or skipped.any():

@@ -2,16 +2,25 @@
 
 import numpy as np
 import pandas as pd
+import scipy.linalg
 
 from .. import _rbridge
-from .._core.design import Coding, Design, is_continuous
+from .._core.design import Design
+
+
+def _full_rank(columns: np.ndarray) -> np.ndarray:
+    """Without the columns that an intercept and the others give."""
+    triangle, order = scipy.linalg.qr(columns - columns.mean(axis=0), mode="r", pivoting=True)
+    rank = (np.abs(triangle.diagonal()) > 1e-3).sum()
+    return columns[:, np.sort(order[:rank])]
 
 
 def covariates_of(design: Design) -> np.ndarray | None:
-    """The protected columns as numbers, with each column's first group left to the intercept."""
-    codings = [(Coding.fit(column, continuous=is_continuous(column)), column) for _, column in design.protect.items()]
-    parts = [coding(column)[:, bool(coding.levels) :] for coding, column in codings]
-    return np.hstack(parts).astype(float) if sum(part.shape[1] for part in parts) else None
+    """The protected columns as numbers."""
+    from .._core.coding import Term  # which imports torch
+
+    parts = [_full_rank(Term.fit(term, design.protect)(design.protect).astype(float)) for term in design.terms]
+    return np.hstack(parts) if sum(part.shape[1] for part in parts) else None
 
 
 def check_separable(batch: np.ndarray, covariates: np.ndarray | None) -> None:

@@ -7,7 +7,8 @@ from functools import partial
 from .._anndata.inputs import obs_columns
 from .._anndata.results import Task
 from .._apply import dask
-from .._core.design import Design, as_names
+from .._core.columns import as_names
+from .._core.design import Design
 from .._core.files import atomic, check_apart
 from .._core.lazy import Lazy
 from .._correction.correction import Correction
@@ -34,7 +35,7 @@ def run(args: Namespace) -> None:
         )
     if args.adapt:
         correction = correction.adapted(task.data)
-    correction.model.plan(design)
+    correction.model.code(design)
 
     with ExitStack() as stack:
         cluster = None

@@ -14,9 +14,10 @@ from .._anndata.inputs import design_of
 from .._anndata.results import Task
 from .._anndata.views import groups_of
 from .._core.files import atomic, check_apart
+from .._core.formula import columns_of
+from .._core.paper import Paper
 from .._correction.correction import Correction
 from .._io import stores
-from .._paper.options import Paper
 from . import files
 from .parser import NETWORK
 
@@ -61,8 +62,10 @@ def run(args: Namespace) -> None:
     check_apart(
         paths, [args.input, args.samples, args.model, None if args.load_model == args.save_model else args.load_model]
     )
-    source = files.load(args, [*names, *args.protect, *args.remove, args.label, args.replicates])
-    batch, protect, remove = (files.columns(source, asked) for asked in (names, args.protect, args.remove))
+    source = files.load(args, [*names, *columns_of(args.protect), *args.remove, args.label, args.replicates])
+    batch = files.columns(source, names)
+    protect = files.terms(source, args.protect)
+    remove = files.columns(source, args.remove)
     adata, table, label = source.adata, files.table_for(source, output), files.column(source, args.label)
     if (args.embedding_only or args.use_rep) and (table or args.report):
         raise ValueError(

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import scipy.sparse as sp
 
+from .._core.formula import columns_of, is_formula
 from .._core.matrix import Matrix
 from .._core.messages import listed, require
 from .._core.spelling import arg
@@ -47,6 +48,12 @@ def columns(source: Source, names: Sequence[str]) -> list[str]:
             raise ValueError(message)
         found.append(name)
     return found
+
+
+def terms(source: Source, protect: Sequence[str]) -> list[str]:
+    """As `columns`, but formulas stay as they are."""
+    columns(source, columns_of(protect))
+    return [term if is_formula(term) else spelt(source, term) for term in protect]
 
 
 def column(source: Source, name: str | None) -> str | None:

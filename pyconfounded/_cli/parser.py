@@ -43,6 +43,11 @@ def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",")]
 
 
+def _terms(text: str) -> list[str]:
+    """A formula's commas are its own."""
+    return [text.strip()] if text.strip().startswith("~") else _names(text)
+
+
 def _positive(text: str) -> int:
     if not text.isdecimal() or not int(text):
         raise argparse.ArgumentTypeError(f"{text!r} is no whole number from 1")
@@ -51,6 +56,11 @@ def _positive(text: str) -> int:
 
 def _list(parser: Any, *flags: str, help: str, metavar: str = "COLUMNS") -> None:
     parser.add_argument(*flags, type=_names, action="extend", default=[], metavar=metavar, help=help)
+
+
+def _protect(parser: Any) -> None:
+    meaning = 'columns whose effect must stay, or a formula: "~ sex + bs(age, df=4)"'
+    parser.add_argument("--protect", type=_terms, action="extend", default=[], metavar="COLUMNS", help=meaning)
 
 
 def _input(parser: argparse.ArgumentParser) -> None:
@@ -69,7 +79,7 @@ def _correct(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-o", "--output", "--output-file", type=Path, help="default: <name>_confounded, in the input's format")
     _list(parser, "-b", "--batch", "--batch-col", help="the batch, or several, coarsest first (default: batch)")
-    _list(parser, "--protect", help="columns whose effect must stay")
+    _protect(parser)
     _list(parser, "--remove", help="continuous confounders to take out")
     add("--reference", metavar="BATCH", help="a batch that stays as it is")
     add("--method", choices=["residual", "paper"], help="default: residual")
@@ -136,7 +146,7 @@ def _report(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", type=Path, default=Path("report.html"), help="default: report.html")
     _list(parser, "-b", "--batch", help="the batch (default: batch)")
     parser.add_argument("--label", metavar="COLUMN", help="a biological grouping, such as cell type")
-    _list(parser, "--protect", help="columns whose effect must stay")
+    _protect(parser)
     _list(parser, "--methods", metavar="NAMES", help="methods, layers or embeddings to compare")
     parser.add_argument("--seed", type=int, default=0)
 

@@ -4,20 +4,21 @@ from argparse import Namespace
 
 from .. import tl
 from .._core.files import check_apart
+from .._core.formula import columns_of
 from . import files
 
 
 def run(args: Namespace) -> None:
     check_apart([args.output], [args.input, args.samples])
     names = args.batch or ["batch"]
-    source = files.load(args, [*names, *args.protect, args.label])
+    source = files.load(args, [*names, *columns_of(args.protect), args.label])
     table = tl.report(
         source.adata,
         files.columns(source, names),
         files.column(source, args.label),
         path=args.output,
         methods=args.methods or None,
-        protect=files.columns(source, args.protect),
+        protect=files.terms(source, args.protect),
         layer=args.layer,
         random_state=args.seed,
     )

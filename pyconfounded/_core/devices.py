@@ -52,7 +52,7 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
 def to_device(node: Any, device: torch.device | str) -> Any:
     """A copy of nested dataclasses, lists and dicts, with each tensor laid out as it is after saving and loading."""
     if isinstance(node, torch.Tensor):
-        return node.to(device).clone(memory_format=torch.contiguous_format)
+        return node.to(device, copy=True, memory_format=torch.contiguous_format).contiguous()
     if is_dataclass(node) and not isinstance(node, type):
         return replace(node, **{name: to_device(value, device) for name, value in vars(node).items()})
     if isinstance(node, dict):

@@ -1,6 +1,7 @@
 """A matrix on disk or in dask, read a block of rows at a time."""
 
 import zlib
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -8,11 +9,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from .matrix import BLOCK_VALUES, Matrix, check_finite, in_memory, slices, stack
+from .._numerics import blocks
+from .matrix import Matrix, check_finite, in_memory, stack
 from .messages import one_line
 
 READ_ERRORS = OSError, RuntimeError, EOFError, zlib.error  # of h5py, and of Zarr's codecs
-STREAM_VALUES = 2**24  # stored ones
 
 
 def is_dask(data: Any) -> bool:
@@ -24,15 +25,17 @@ def is_lazy(data: Any) -> bool:
 
 
 class Lazy:
-    """A matrix on disk or in dask, whose rows are checked as they are read. It keeps the last sample of them."""
+    """A matrix on disk or in dask, whose rows are checked as they are read."""
 
     def __init__(self, source: Any, *, checked: bool = True) -> None:
         if getattr(source, "format", None) == "csc":
             raise ValueError(
                 "The matrix is stored by gene (CSC), so it can't be streamed. Load it, or store it as CSR."
             )
-        self.source, self.shape, self.dtype, self._checked = source, source.shape, source.dtype, checked
-        self._rows, self._sample = np.arange(0), None
+        self.source = source
+        self.shape = source.shape
+        self.dtype = source.dtype
+        self._checked = checked
         if len(self.shape) != 2 or 0 in self.shape:
             raise ValueError(f"Expected a matrix of samples x genes, but its shape is {self.shape}.")
 
@@ -66,35 +69,31 @@ class Lazy:
         first = self._read(slice(0, 1000))
         return first.nnz * self.shape[0] // first.shape[0]
 
-    def _pick(self, rows: np.ndarray) -> Matrix:
-        """Sorted rows. Uncompressed HDF5 gives them one by one; all else is read a block at a time."""
+    def pieces(self, rows: np.ndarray) -> Iterator[Matrix]:
+        """Sorted rows, some at a time. Uncompressed HDF5 gives them one by one; all else is read in blocks."""
         stored: Any = self.source.group["data"] if self.sparse and not is_dask(self.source) else None
         if type(stored).__module__.startswith("h5py") and not stored.compression:
-            return self._read(rows)
-        blocks = (rows[(rows >= part.start) & (rows < part.stop)] for part in stream_blocks(self, BLOCK_VALUES))
-        return stack([self._read(slice(int(own[0]), int(own[-1]) + 1))[own - own[0]] for own in blocks if len(own)])
+            yield self._read(rows)
+            return
+        for block in stream_blocks(self):
+            own = rows[(rows >= block.start) & (rows < block.stop)]
+            if len(own):
+                yield self._read(slice(int(own[0]), int(own[-1]) + 1))[own - own[0]]
 
     def __getitem__(self, rows: np.ndarray | slice) -> Matrix:
         if isinstance(rows, slice):
             return self._read(rows)
-        if self._sample is None or not np.isin(rows, self._rows).all():
-            self._rows, self._sample = (wanted := np.unique(rows)), self._pick(wanted)
-        return self._sample[np.searchsorted(self._rows, rows)]
+        wanted, places = np.unique(rows, return_inverse=True)
+        picked = stack(list(self.pieces(wanted)))
+        return picked if np.array_equal(wanted, rows) else picked[places]
 
 
-def stream_blocks(matrix: Matrix, values: int | None = None) -> list[slice]:
+def stream_blocks(matrix: Matrix) -> list[slice]:
     """Blocks of rows that are cheap to read: a dask array's own, or else of a bounded size."""
-    count = matrix.shape[0]
     if isinstance(matrix, Lazy) and is_dask(matrix.source):
         ends = np.cumsum(matrix.source.chunks[0]).tolist()
         return [slice(start, end) for start, end in pairwise([0, *ends]) if end > start]
-    # A correction fills some zeros, so even an empty row is given room.
-    return slices(
-        count,
-        min(STREAM_VALUES, values or STREAM_VALUES)
-        * count
-        // max(stored_count(matrix), count * matrix.shape[1] // 50, 1),
-    )
+    return blocks.cut(matrix.shape[0], blocks.stream_rows(matrix.shape, stored_count(matrix)))
 
 
 def stored_count(matrix: Matrix) -> int:

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from .._numerics import blocks
 from .messages import listed
 from .spelling import missing_mark
 
 Matrix = Any  # a 2-d numpy array or a scipy CSR matrix or array; or, where a function says so, a `Lazy`
-BLOCK_VALUES = 2**22
 LARGEST = 1e15  # its square still fits in float32, with room for sums
 
 
@@ -46,8 +46,9 @@ def same_format(result: Matrix, original: Any) -> Any:
 
 def stored_values(matrix: Matrix) -> Iterator[np.ndarray]:
     """The values in bounded pieces, without a sparse matrix's implicit zeros."""
-    values = matrix.data if sp.issparse(matrix) else matrix
-    yield from np.array_split(values, min(max(len(values), 1), values.size // BLOCK_VALUES + 1))
+    values = matrix.data[:, None] if sp.issparse(matrix) else matrix
+    for rows in blocks.row_blocks(values.shape):
+        yield values[rows]
 
 
 def check_finite(matrix: Matrix) -> None:
@@ -70,12 +71,3 @@ def check_finite(matrix: Matrix) -> None:
 def dense_rows(matrix: Matrix, rows: np.ndarray | slice) -> np.ndarray:
     block = matrix[rows]
     return block.astype(np.float32).toarray() if sp.issparse(block) else np.array(block, np.float32, order="C")
-
-
-def row_blocks(matrix: Matrix, values: int = BLOCK_VALUES) -> list[slice]:
-    return slices(matrix.shape[0], values // matrix.shape[1])
-
-
-def slices(count: int, size: int) -> list[slice]:
-    size = max(size, 1)
-    return [slice(start, min(start + size, count)) for start in range(0, count, size)]

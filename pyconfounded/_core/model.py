@@ -9,28 +9,9 @@ import torch
 from torch import Tensor
 
 from .._numerics.pieces import by_columns, row_pieces
+from .coding import DesignMatrix
 from .design import Design
 from .scale import Scale
-
-
-@dataclass
-class Plan:
-    """A design as a model reads it, with a row per sample."""
-
-    route: Tensor  # which part of the model corrects the row
-    codes: Tensor  # of its batch, a column per key
-    groups: Tensor  # one-hot protected groups
-    amounts: Tensor  # further protected columns
-    removed: Tensor
-
-    def __getitem__(self, rows: Tensor) -> "Plan":
-        return Plan(*(column[rows] for column in vars(self).values()))
-
-    def parts(self, size: int) -> list[np.ndarray]:
-        """Blocks of rows with one route, sorted by batch, so that shuffled data fills tiles as sorted data does."""
-        keys = torch.cat([self.codes.flip(1), self.route[:, None]], 1).cpu().numpy().T
-        routes = np.split(np.lexsort(keys), np.bincount(keys[-1]).cumsum()[:-1])
-        return [rows[start : start + size] for rows in routes for start in range(0, len(rows), size)]
 
 
 @dataclass
@@ -53,11 +34,11 @@ class Model(Protocol):
     def columns(self) -> dict[str, list[str]]:
         """The names of the design's columns that the model reads, as `batch`, `protect` and `remove`."""
 
-    def plan(self, design: Design) -> Plan:
+    def code(self, design: Design) -> DesignMatrix:
         """Raises a ValueError for a design that the model can't correct."""
 
-    def __call__(self, values: Tensor, plan: Plan, *, genes: bool) -> Block:
-        """Correct samples x genes values, whose rows have one route."""
+    def __call__(self, values: Tensor, design: DesignMatrix, *, genes: bool) -> Block:
+        """Correct samples x genes values, whose rows belong to one part of the model."""
 
     def losses(self) -> dict[str, np.ndarray]: ...
 
@@ -71,13 +52,13 @@ class Findings:
     overlap: Tensor  # per batch, the share of its samples that have counterparts in the batches of its target
     clusters: Tensor
     linked: Tensor  # per batch, whether anything tells its effect from its biology
+    uneven_types: float = 0.0  # of bulk samples, the chance that the batches hold types in different shares
 
 
 @dataclass
 class Fit:
-    """The rows that a model was fitted on, and what it found in them."""
+    """What a model found in the samples that it was fitted on."""
 
-    rows: np.ndarray
     findings: list[Findings]
     corrects: bool
     composition: str = "same"

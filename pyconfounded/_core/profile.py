@@ -1,11 +1,15 @@
 """Tell a matrix's scale from its values. Shares decide, so that no single value does."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import count
+from math import gcd
 
 import numpy as np
 import scipy.sparse as sp
 
-from .matrix import Matrix
+from .._numerics import blocks
+from .matrix import Matrix, dense_rows
 from .spelling import arg
 
 SCALES = ("auto", "counts", "log", "linear", "fraction")
@@ -14,14 +18,16 @@ STRAY = 0.001  # up to this share of the values, or two, may break a scale's rul
 WHOLE = 0.2  # salmon and RSEM give a whole count wherever reads map to one gene; rounding to a decimal gives a tenth
 GROSS = 10.0  # a value this many ranges beyond the others is no measurement
 SEEN_VALUES = 2**18
+LEAST_INTENSITY = 100.0  # counts start at 1, so whole numbers that start here are an instrument's readings
 
 
-def _seen(matrix: Matrix) -> np.ndarray:
+def seen_values(matrix: Matrix) -> np.ndarray:
     """An even sample of the values that are neither zero nor missing."""
     if sp.issparse(matrix):
         values = matrix.data[:: matrix.nnz // SEEN_VALUES + 1]
     else:
-        values = matrix[:: matrix.size // SEEN_VALUES + 1].ravel()
+        steps = count(matrix.size // SEEN_VALUES + 1)
+        values = matrix.flat[:: next(step for step in steps if gcd(step, matrix.shape[1]) == 1)]  # visits every gene
     return values[(values != 0) & (values == values)].astype(float)
 
 
@@ -36,7 +42,7 @@ class Profile:
 
     @classmethod
     def of(cls, matrix: Matrix) -> "Profile":
-        values = _seen(matrix)
+        values = seen_values(matrix)
         distinct, low, high = np.unique(values), -np.inf, np.inf
         if len(distinct) >= 20:  # a placeholder counts once, however often it occurs
             first, last = distinct[[len(distinct) // 20, -1 - len(distinct) // 20]]
@@ -52,10 +58,23 @@ class Profile:
         return cls(top, share(values < 0), share(values % 1 > 0), share(values > LARGEST_LOG), low, high)
 
 
+def least_value(matrix: Matrix) -> float:
+    """The least positive value, strays aside, or 0 if there is none."""
+    values = seen_values(matrix)
+    positive = values[values > 0]
+    return float(np.quantile(positive, STRAY, method="lower")) if len(positive) else 0.0
+
+
+def some_rows(matrix: Matrix, most: int) -> Iterator[np.ndarray]:
+    """At most this many rows, evenly spaced, and dense."""
+    some = matrix[:: matrix.shape[0] // most + 1]
+    for rows in blocks.row_blocks(some.shape):
+        yield from dense_rows(some, rows)
+
+
 def row_total(matrix: Matrix) -> float:
     """The sum that nearly all rows have, or 0."""
-    some = matrix[:: matrix.shape[0] // 200 + 1]
-    sums = np.nansum((some.toarray() if sp.issparse(some) else some).clip(0), 1, float)
+    sums = [np.nansum(row.clip(0), dtype=float) for row in some_rows(matrix, 200)]
     middle = float(np.median(sums))
     return middle if np.isclose(sums, middle, rtol=1e-3).mean() > 0.8 else 0.0
 
@@ -75,7 +94,7 @@ def choose(matrix: Matrix, asked: str) -> str:
     if asked != "auto" or seen.negative:
         return "log" if asked == "auto" else asked
     if not seen.fractional or (seen.large and seen.fractional < 1 - WHOLE):
-        return "counts"
+        return "linear" if least_value(matrix) >= LEAST_INTENSITY else "counts"
     percent = seen.top <= 100 and (seen.large > 0.05 or np.isclose(row_total(matrix), 100, rtol=1e-3))
     return "fraction" if seen.top <= 1 or percent else "linear" if seen.large else "log"
 

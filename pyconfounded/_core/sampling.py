@@ -1,14 +1,21 @@
-"""Choose the bounded sample that a model is fitted on."""
+"""Choose and read the bounded sample that a model is fitted on."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
+from .._numerics import blocks
 from .design import Design
+from .lazy import Lazy
 from .matrix import Matrix
 
 FIT_ROWS = 16_000
 ADAPT_ROWS = 4_000  # the 1,500 anchors that they are compared with bound the precision anyway
 FIT_ROWS_PER_BATCH = 80
 FIT_VALUES = 2**27
+BULK_VALUES = 2**28  # the bulk model holds one copy of its values, where the cell model holds several
+VALUES_PER_BATCH = 8  # what a batch's column of the design costs, for each sample
+FEWEST_ROWS = 1000
 
 
 def covering_sample(groups: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
@@ -24,17 +31,51 @@ def covering_sample(groups: np.ndarray, size: int, rng: np.random.Generator) -> 
     return np.sort(order[place < cap])
 
 
-def sample_rows(matrix: Matrix, design: Design, seed: int, size: int | None = None) -> np.ndarray:
-    """A bounded sample that covers every batch."""
-    batch = design.combined()
-    size = min(
-        max(size or FIT_ROWS, FIT_ROWS_PER_BATCH * len(batch.categories)), max(FIT_VALUES // matrix.shape[1], 1000)
-    )
-    return covering_sample(batch.codes.astype(int), size, np.random.default_rng(seed))
+def sample_size(design: Design, genes: int, rows: int | None = None) -> int:
+    """About `rows`, or more for many batches, as far as memory allows."""
+    wanted = max(rows or FIT_ROWS, FIT_ROWS_PER_BATCH * len(design.combined().categories))
+    return min(wanted, max(FIT_VALUES // genes, FEWEST_ROWS))
 
 
-def fit_rows(matrix: Matrix, design: Design, seed: int) -> np.ndarray:
-    """That sample, without empty rows where their batch has others."""
-    batch, rows = design.combined(), sample_rows(matrix, design, seed)
-    filled = np.asarray((abs(matrix[rows]) > 0).sum(1)).ravel() > 0
-    return rows[filled | ~np.isin(batch.codes[rows], batch.codes[rows[filled]])]
+def bulk_sample_size(design: Design, genes: int) -> int:
+    """As many as memory allows."""
+    batches = sum(column.nunique() for _, column in design.batch.items())
+    return max(BULK_VALUES // (genes + VALUES_PER_BATCH * batches), sample_size(design, genes))
+
+
+@dataclass
+class Sample:
+    rows: np.ndarray  # of the data
+    matrix: Matrix  # those rows, in memory
+    design: Design
+
+    @classmethod
+    def read(cls, matrix: Matrix, design: Design, *, size: int, seed: int, among: np.ndarray | None = None) -> "Sample":
+        """About `size` rows that cover every batch, without empty ones where their batch has others."""
+        among = np.arange(len(design)) if among is None else among
+        batch = design[among].combined().codes.astype(int)
+        chosen = covering_sample(batch, size, np.random.default_rng(seed))
+        rows = among[chosen]
+        batch = batch[chosen]
+        part = _in_memory(matrix, rows)
+        filled = np.concatenate([_is_filled(part[block]) for block in blocks.row_blocks(part.shape)])
+        kept = filled | ~np.isin(batch, batch[filled])
+        return cls(rows[kept], part if kept.all() else part[kept], design[rows[kept]])
+
+
+def _is_filled(matrix: Matrix) -> np.ndarray:
+    return np.asarray((abs(matrix) > 0).sum(axis=1)).ravel() > 0
+
+
+def _in_memory(matrix: Matrix, rows: np.ndarray) -> Matrix:
+    """Sorted rows. Dense ones from a file are held once, as float32, and a whole matrix in memory isn't copied."""
+    if not isinstance(matrix, Lazy):
+        return matrix if len(rows) == matrix.shape[0] else matrix[rows]
+    if matrix.sparse:
+        return matrix[rows]
+    part = np.empty((len(rows), matrix.shape[1]), np.float32)
+    start = 0
+    for piece in matrix.pieces(rows):
+        part[start : start + piece.shape[0]] = piece
+        start += piece.shape[0]
+    return part

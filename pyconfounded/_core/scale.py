@@ -1,15 +1,16 @@
 """Take values to the log scale on which they are corrected, and back."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .._numerics import draws
-from .matrix import Matrix
-from .profile import Profile, row_total
+from .._numerics import blocks, draws
+from . import floors
+from .matrix import Matrix, dense_rows
+from .profile import Profile, row_total, seen_values
 
 
 @dataclass
@@ -19,21 +20,34 @@ class Scale:
     profile: Profile | None = None  # of the fitted values
     bounds: list[float] | None = None  # values outside them are left out, and come back as they are
     closed: bool = False  # rows have a fixed sum, which they keep
+    floor: float | None = None  # the value for "not detected", which `to_log` takes to zero
+    zero_is_missing: bool = False  # then zeros are left out, and come back as they are
 
     @classmethod
-    def fit(cls, name: str, values: Tensor) -> "Scale":
-        array = values.cpu().numpy()
-        seen, closed = Profile.of(array), name in ("linear", "fraction") and row_total(array) > 0
-        self = cls(name, 1.0, seen, [seen.low, seen.high] if name == "log" else [0.0, math.inf], closed)
+    def fit(cls, name: str, matrix: Matrix) -> "Scale":
+        """From a matrix in memory."""
+        seen = Profile.of(matrix)
         if name == "log":
-            return self
+            return cls(name, profile=seen, bounds=[seen.low, seen.high])
+        self = cls(name, profile=seen, bounds=[0.0, math.inf], closed=name != "counts" and row_total(matrix) > 0)
         if name == "fraction":
             self.bounds = [0.0, self._whole]
-        sizes = self.usable(values).nansum(1) if name == "counts" else values[:: len(values) // 200 + 1]
-        sizes = sizes[sizes > 0]
-        rank = 1 + int(len(sizes) * (0.5 if name == "counts" else 0.1))
-        self.unit = float(sizes.kthvalue(rank).values) if len(sizes) else 1.0
+        if name == "counts":
+            parts = (dense_rows(matrix, rows) for rows in blocks.row_blocks(matrix.shape))
+            sizes = np.concatenate([np.nansum(part.clip(0), axis=1) for part in parts])
+        else:
+            sizes = seen_values(matrix)
+        if (sizes > 0).any():
+            self.unit = float(np.quantile(sizes[sizes > 0], 0.5 if name == "counts" else 0.1, method="higher"))
         return self
+
+    def with_floor(self, matrix: Matrix) -> "Scale":
+        """This scale, with what the least values of `matrix` mean."""
+        if floors.zero_is_missing(matrix, self.name):
+            return replace(self, floor=None if self.name == "log" else 0.0, zero_is_missing=True)
+        if self.name != "log":
+            return replace(self, floor=0.0)
+        return replace(self, floor=floors.floor_of(matrix, above=self.bounds[0] if self.bounds else -math.inf))
 
     @property
     def _whole(self) -> float:
@@ -46,28 +60,30 @@ class Scale:
 
     def usable(self, values: Tensor) -> Tensor:
         """With NaN for the values that can't be measurements on this scale."""
+        if self.zero_is_missing:
+            values = values.masked_fill(values == 0, torch.nan)
         if self.bounds is None:
             return values
         low, high = self.bounds
         least, most = values.aminmax()
-        return (
-            values if least >= low and most <= high else values.masked_fill((values < low) | (values > high), torch.nan)
-        )
+        if least >= low and most <= high:
+            return values
+        return values.masked_fill((values < low) | (values > high), torch.nan)
 
     def _size(self, values: Tensor) -> Tensor | float:
         if self.name != "counts":
             return self.unit
         return (values.nansum(1, keepdim=True, dtype=torch.float64).clamp_min(1) / self.unit).float()
 
-    def depth(self, values: Tensor) -> Tensor:
-        """A protected column for counts, since a sample keeps its depth and its zeros follow from that."""
+    def log_library_size(self, values: Tensor) -> Tensor:
+        """Samples x 1 for counts, and else x 0. A sample keeps its library size, and its zeros follow from that."""
         return torch.as_tensor(self._size(self.usable(values))).log() if self.name == "counts" else values[:, :0]
 
     def to_log(self, values: Tensor) -> Tensor:
-        """Zero stays zero. Fractions get a logit, softened at both ends."""
+        """The floor becomes zero. Fractions get a logit, softened at both ends."""
         values = self.usable(values)
         if self.name == "log":
-            return values
+            return values - self.floor if self.floor else values
         logs = (values / self._size(values)).log1p_()
         return logs - (values / -(self._whole + self.unit)).log1p_() if self.name == "fraction" else logs
 
@@ -86,16 +102,23 @@ class Scale:
         corrected value above zero is rounded to zero.
         """
         usable = self.usable(values)
-        result = corrected if self.name == "log" else self._unlogged(corrected, usable, skipped)
+        if self.name != "log":
+            result = self._unlogged(corrected, usable, skipped)
+        else:
+            result = corrected + self.floor if self.floor else corrected
         if self._rounds:
             result += draws.uniform(draws.row_keys(values), draws.gene_keys(values.shape[1], seed + 1, values.device))
             result = torch.maximum(result.floor_(), (corrected > 0).float() * keep_detected)
+            if self.profile and self.profile.top == 1:  # present or absent
+                result = result.minimum(values.clamp_min(1))
         return result if usable is values else torch.where(usable.isnan(), values, result)
 
     def _unlogged(self, corrected: Tensor, values: Tensor, skipped: Tensor | None) -> Tensor:
         linear = corrected.clamp_min(0).expm1_().mul_(self._size(values))
         if self.name == "fraction":
             linear = (linear / (1 + (linear + self.unit) / (self._whole + self.unit))).clamp_max_(self._whole)
+            if self.floor is not None:  # a whole is as absolute as a zero
+                linear = torch.where(values == self._whole, values, linear)
         if self.name == "counts" or self.closed:
             free = 1 if skipped is None or self.bounds is None or not skipped.any() else ~skipped
             linear *= (values * free).nansum(1, keepdim=True) / (linear * free).nansum(1, keepdim=True).clamp_min(1e-30)

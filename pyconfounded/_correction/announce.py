@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from .._core.design import Design, is_continuous
+from .._core.columns import is_continuous
+from .._core.design import Design
+from .._core.formula import is_formula
 from .._core.matrix import Matrix
 from .._core.messages import listed, log, warn
 from .._core.model import Fit, Model
@@ -20,10 +22,9 @@ ASSUMPTIONS = {
 
 
 def _outcome(diagnostics: dict[str, Any], scale: str) -> str:
-    names, (before, after) = (
-        listed(diagnostics["batches"]["key"].unique()),
-        (diagnostics[f"auc_{when}"] for when in ("before", "after")),
-    )
+    names = listed(diagnostics["batches"]["key"].unique())
+    before = diagnostics["auc_before"]
+    after = diagnostics["auc_after"]
     moved = f"moved by {diagnostics['moved']:.1%} of their variance"
     if not diagnostics["batches"]["linked"].any() and not diagnostics["corrected"]:
         return f"Nothing was corrected, as this data can't tell an effect of {names} from biology."
@@ -47,8 +48,20 @@ def _outcome(diagnostics: dict[str, Any], scale: str) -> str:
     return f"{text}{after:.2f}."
 
 
+def _protected(term: str, design: Design) -> str:
+    if is_formula(term):
+        return f"the formula {term!r}"
+    column = design.protect[term]
+    return f"{term!r} as {'an amount' if is_continuous(column) else f'{column.nunique()} groups'}"
+
+
 def announce(diagnostics: dict[str, Any], model: Model, fit: Fit, design: Design, genes: list[str]) -> None:
-    scale, batches = model.scale.name, diagnostics["batches"]
+    scale = model.scale.name
+    batches = diagnostics["batches"]
+    if len(batches) == design.batch.shape[1] and design.remove.shape[1]:
+        outcome = f"They moved by {diagnostics['moved']:.1%} of their variance" if fit.corrects else "It shows none"
+        log.info(f"Removed the effect of {listed(design.remove)} from one batch of {scale} values. {outcome}.")
+        return
     if len(batches) == design.batch.shape[1]:
         log.info(
             f"One batch needs no correction. The model is a reference on the {scale} scale, for others to be mapped "
@@ -57,11 +70,7 @@ def announce(diagnostics: dict[str, Any], model: Model, fit: Fit, design: Design
         return
     lines = [f"Took {arg('composition', fit.composition)}, as {fit.reason}: {ASSUMPTIONS[fit.composition]}."]
     if design.protect.shape[1]:
-        kinds = (
-            f"{name!r} as {'an amount' if is_continuous(c) else f'{c.nunique()} groups'}"
-            for name, c in design.protect.items()
-        )
-        lines.append(f"Protected {', '.join(kinds)}.")
+        lines.append(f"Protected {', '.join(_protected(term, design) for term in design.terms)}.")
     lines.append(_outcome(diagnostics, scale))
     if fit.corrects:
         lines.append(
@@ -85,7 +94,7 @@ def _warn_of_what_stays(fit: Fit, left: list[str], genes: list[str]) -> None:
     if fit.corrects and fit.absent:
         warn(
             f"The genes {listed(genes[at] for at in fit.absent)} are zero throughout a batch, and present in others. "
-            "There is nothing to correct from, so they stay as they are, and still show the batch."
+            "There is nothing to correct from there, so those zeros stay, and still show the batch."
         )
     if left:
         warn(
@@ -99,7 +108,8 @@ def warn_of_values(scale: Scale, matrix: Matrix, genes: list[str]) -> None:
     """Of values that are no measurements on the scale."""
     values = matrix.data if sp.issparse(matrix) else matrix
     low, high = scale.bounds or (-np.inf, np.inf)
-    if len(places := np.flatnonzero((values < low) | (values > high))):
+    places = np.flatnonzero((values < low) | (values > high))
+    if len(places):
         columns = matrix.indices[places] if sp.issparse(matrix) else places % matrix.shape[1]
         warn(
             f"The values {listed(f'{value:g}' for value in np.unique(values.flat[places]))}, in "

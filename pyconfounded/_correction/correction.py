@@ -10,22 +10,25 @@ import torch
 from .._apply.job import Job
 from .._core import profile
 from .._core.design import Design
+from .._core.design_checks import check
 from .._core.devices import choose_device, plain_torch, to_device
 from .._core.files import PathLike
 from .._core.genes import GeneMatch
-from .._core.lazy import Lazy
 from .._core.matrix import Matrix, dense_rows
-from .._core.memory import loaded
 from .._core.messages import listed, require
 from .._core.model import Fit
-from .._core.sampling import ADAPT_ROWS, fit_rows, sample_rows
+from .._core.options import COMPOSITIONS, Options
+from .._core.sampling import ADAPT_ROWS, Sample, bulk_sample_size, sample_size
+from .._core.scale import Scale
 from .._core.spelling import phrase
+from .._core.unlogged import check_logged_alike
+from .._method import fit as method
+from .._method.adapt import adapt
+from .._method.model import ResidualModel
 from .._paper.model import PaperModel
-from .._residual.model import FitOptions, ResidualModel
 from .._store import file
 from .announce import announce, announce_adapted, warn_of_values
 from .diagnostics import diagnose
-from .options import COMPOSITIONS, Options
 
 
 @dataclass
@@ -33,6 +36,34 @@ class Data:
     matrix: Matrix  # samples x genes, in memory or `Lazy`
     genes: pd.Index | None
     design: Design
+    samples: pd.Index | None = None  # their names, for messages
+
+    def sample(self, size: int, seed: int, among: np.ndarray | None = None) -> Sample:
+        sample = Sample.read(self.matrix, self.design, size=size, seed=seed, among=among)
+        check_logged_alike(sample, self.samples)
+        return sample
+
+
+def _fit_residual(data: Data, options: Options, device: torch.device) -> tuple[ResidualModel, Fit, Sample]:
+    genes = data.matrix.shape[1]
+    size = sample_size(data.design, genes)
+    sample = data.sample(size, options.random_state)
+    scale = Scale.fit(profile.choose(sample.matrix, options.scale), sample.matrix)
+    if options.use_rep is None:
+        scale = scale.with_floor(sample.matrix)
+    family = method.family_of(sample, data.design, scale, options)
+    if family.name == "bulk" and len(data.design) > size:
+        del sample
+        sample = data.sample(bulk_sample_size(data.design, genes), options.random_state)
+    return *method.fit(sample, data.design, scale, family, options, device), sample
+
+
+def _fit_network(data: Data, options: Options, device: torch.device) -> tuple[PaperModel, Fit, Sample]:
+    sample = data.sample(sample_size(data.design, data.matrix.shape[1]), options.random_state)
+    scale = profile.choose(sample.matrix, options.scale)
+    if options.scale == "auto" and scale == "fraction":  # the network's own range is [0, 1]
+        scale = "log"
+    return *PaperModel.fit(sample, scale, options, device), sample
 
 
 @dataclass(frozen=True)
@@ -44,46 +75,20 @@ class Correction:
 
     @classmethod
     @plain_torch()
-    def fit(
-        cls, data: Data, options: Options, device: Any, *, genes: bool = True, whole: bool = False, alone: bool = False
-    ) -> "Correction":
-        """With `genes=False`, the model may give the embedding alone. With `whole`, the matrix is an embedding.
-
-        With `alone`, one batch is enough: the model is a reference for others to be mapped onto.
-        """
-        matrix, design = data.matrix, data.design
-        options, device = options.checked(design, matrix.shape[1], data.genes), choose_device(device)
-        design.check(options.reference, alone=alone and not options.paper)
-        seed, skip = options.random_state, np.array(options.skip_genes or [False] * matrix.shape[1])
-        scale = profile.choose(
-            matrix[sample_rows(matrix, design, seed)] if isinstance(matrix, Lazy) else matrix, options.scale
-        )
-        model: ResidualModel | PaperModel
-        if options.paper:
-            scale = "log" if (options.scale, scale) == ("auto", "fraction") else scale  # its own range is [0, 1]
-            model, fit = PaperModel.fit(matrix, design, options.paper, scale=scale, skip=skip, seed=seed, device=device)
-        else:
-            asked = FitOptions(
-                scale,
-                options.composition,
-                options.zeros,
-                options.reference,
-                skip,
-                options.mask_var,
-                options.n_comps,
-                seed,
-                genes,
-                whole,
-            )
-            model, fit = ResidualModel.fit(matrix, design, asked, device)
+    def fit(cls, data: Data, options: Options, device: Any) -> "Correction":
+        """With one batch, a model that is kept is a reference for others to be mapped onto."""
+        options = options.checked(data.design, data.matrix.shape[1], data.genes)
+        device = choose_device(device)
+        check(data.design, reference=options.reference, allow_one_batch=options.keep_model and not options.paper)
+        model, fit, sample = (_fit_network if options.paper else _fit_residual)(data, options, device)
         names = None if data.genes is None else list(data.genes.astype(str))
-        return cls(options, to_device(model, device), names, {})._diagnosed(fit, matrix, design, whole=whole)
+        return cls(options, to_device(model, device), names, diagnostics={})._diagnosed(fit, sample)
 
-    def _diagnosed(self, fit: Fit, matrix: Matrix, design: Design, *, whole: bool = False) -> "Correction":
+    def _diagnosed(self, fit: Fit, sample: Sample) -> "Correction":
         names = self._names()
-        diagnostics = diagnose(self.model, fit, matrix, design, names, whole=whole)
-        announce(diagnostics, self.model, fit, design, names)
-        warn_of_values(self.model.scale, matrix[fit.rows], names)
+        diagnostics = diagnose(self.model, fit, sample, names, self.options)
+        announce(diagnostics, self.model, fit, sample.design, names)
+        warn_of_values(self.model.scale, sample.matrix, names)
         return replace(self, diagnostics=diagnostics)
 
     def job(self, data: Data, *, genes: bool = True) -> Job:
@@ -100,19 +105,20 @@ class Correction:
         if isinstance(self.model, PaperModel):
             raise ValueError("The published network corrects any batch as it is, so there is nothing to adapt.")
         require(composition, COMPOSITIONS, "composition")
-        match, design, model = self.job(data).match, data.design, self.model
-        if not len(new := self.unknown(design)):
+        model = self.model
+        match = self.job(data).match
+        new = self.unknown(data.design)
+        if not len(new):
             remedy = phrase("Call transform instead", cli="Leave out --adapt", r="Call predict() instead")
-            raise ValueError(f"The model knows {listed(design.combined().categories)} already. {remedy}.")
-        new = new[sample_rows(data.matrix, design[new], model.seed, ADAPT_ROWS)]
-        matrix = data.matrix[new]
-        profile.check_alike(model.scale.name, model.scale.profile, matrix)
-        filled = fit_rows(matrix, design[new], model.seed)
-        values = torch.as_tensor(dense_rows(match.to_model(matrix), filled), device=model.skipped.device)
+            raise ValueError(f"The model knows {listed(data.design.combined().categories)} already. {remedy}.")
+        sample = data.sample(sample_size(data.design[new], data.matrix.shape[1], ADAPT_ROWS), model.seed, among=new)
+        profile.check_alike(model.scale.name, model.scale.profile, sample.matrix)
+        device = model.skipped.device
+        values = torch.as_tensor(dense_rows(match.to_model(sample.matrix), slice(None)), device=device)
         values[:, match.missing] = torch.nan
-        model, fit = model.adapt(values, design[new[filled]], composition)
-        announce_adapted(fit, design[new[filled]], self._names())
-        return replace(self, model=to_device(model, model.skipped.device))
+        model, fit = adapt(model, values, sample.design, composition)
+        announce_adapted(fit, sample.design, self._names())
+        return replace(self, model=to_device(model, device))
 
     def _names(self) -> list[str]:
         return self.genes or [f"column {at + 1}" for at in range(len(self.model.skipped))]
@@ -123,34 +129,38 @@ class Correction:
         options = replace(options.checked(data.design, len(self.model.skipped), None), random_state=self.model.seed)
         if not isinstance(self.model, PaperModel) or not options.paper:
             raise ValueError("Only the published network resumes. The default method adapts to new batches instead.")
-        data.design.check(None)
-        if len((match := self.job(data).match).missing):
+        check(data.design)
+        match = self.job(data).match
+        if len(match.missing):
             raise ValueError(
                 f"To train further, the data needs the genes {listed(np.array(self._names())[match.missing])} too."
             )
-        matrix = data.matrix if match.order is None else match.to_model(loaded(data.matrix))
-        profile.check_alike(self.model.scale.name, self.model.scale.profile, matrix[fit_rows(matrix, data.design, 0)])
-        model, fit = self.model.resume(matrix, data.design, options.paper)
-        return replace(self, options=options, model=model)._diagnosed(fit, matrix, data.design)
+        sample = data.sample(sample_size(data.design, len(self.model.skipped)), self.model.seed)
+        sample.matrix = match.to_model(sample.matrix)
+        profile.check_alike(self.model.scale.name, self.model.scale.profile, sample.matrix)
+        model, fit = self.model.resume(sample, options.paper)
+        return replace(self, options=options, model=model)._diagnosed(fit, sample)
 
     def on(self, device: Any) -> "Correction":
         device = choose_device(device)
-        return (
-            self
-            if device.type == self.model.skipped.device.type == "cpu"
-            else replace(self, model=to_device(self.model, device))
-        )
+        if device.type == self.model.skipped.device.type == "cpu":
+            return self
+        return replace(self, model=to_device(self.model, device))
 
     def save(self, path: PathLike) -> None:
         diagnostics = self.diagnostics | {"batches": self.diagnostics["batches"].to_dict("list")}
         file.save(
-            {"options": vars(self.options), "genes": self.genes, "diagnostics": diagnostics, "model": self.model}, path
+            {"options": self.options.stored, "genes": self.genes, "diagnostics": diagnostics, "model": self.model}, path
         )
 
     @classmethod
     def load(cls, path: PathLike, device: Any) -> "Correction":
-        device, content = choose_device(device), file.load(path)
-        diagnostics = content["diagnostics"] | {
-            "batches": pd.DataFrame(content["diagnostics"]["batches"]).rename(index=str)
-        }
-        return cls(Options(**content["options"]), to_device(content["model"], device), content["genes"], diagnostics)
+        device = choose_device(device)
+        content = file.load(path)
+        batches = pd.DataFrame(content["diagnostics"]["batches"]).rename(index=str)
+        return cls(
+            options=Options(**content["options"]),
+            model=to_device(content["model"], device),
+            genes=content["genes"],
+            diagnostics=content["diagnostics"] | {"batches": batches},
+        )

@@ -1,21 +1,26 @@
 """Measure what a correction did."""
 
+import warnings
+from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.tree import DecisionTreeClassifier
+from sklearn.ensemble import RandomForestClassifier
 
 from .._apply.job import Job
-from .._core.design import Design, labels
-from .._core.matrix import Matrix, dense_rows
+from .._core.columns import labels
+from .._core.design import Design
+from .._core.matrix import dense_rows
 from .._core.model import Fit
-from .._core.sampling import covering_sample
+from .._core.options import Options
+from .._core.sampling import Sample, covering_sample
+from .._method.model import ResidualModel
 from .._metrics.scores import rank_wins
-from .._numerics.threads import each
+from .._numerics import blocks
 from .._paper.model import PaperModel
-from .._residual.model import ResidualModel
 
 ROWS = 900
 GENES = 500
@@ -28,15 +33,9 @@ def _detectability(values: np.ndarray, batch: np.ndarray, clusters: np.ndarray, 
     names, batch = np.unique(batch, return_inverse=True)
     if len(names) < 2:
         return np.nan
-    # How often each tree draws each sample. scikit-learn's forest takes longer to clone a tree than to fit it.
-    drawn = np.random.default_rng(seed).multinomial(len(batch), np.full(len(batch), 1 / len(batch)), TREES)
-
-    def vote(at: int) -> np.ndarray:
-        tree = DecisionTreeClassifier(min_samples_leaf=2, max_features="sqrt", random_state=at)
-        tree.fit(values, batch, drawn[at], check_input=False)
-        return tree.predict_proba(values, check_input=False) * (drawn[at, :, None] == 0)
-
-    votes = sum(each(vote, range(TREES), torch.device("cpu"))) / np.maximum((drawn == 0).sum(0), 1)[:, None]
+    forest = RandomForestClassifier(TREES, min_samples_leaf=2, oob_score=True, random_state=seed)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # of batches with few samples
+        votes = forest.fit(values, batch).oob_decision_function_
     for strata in (clusters, np.zeros_like(clusters)):  # clusters that each hold one batch leave no pair to compare
         wins, inside, outside = rank_wins(votes, batch[:, None] == np.arange(len(names)), strata)
         pairs = (inside * outside).sum()
@@ -45,59 +44,97 @@ def _detectability(values: np.ndarray, batch: np.ndarray, clusters: np.ndarray, 
     return float(wins.sum() / pairs)
 
 
+class _Change:
+    """Sums over blocks of samples, of each gene's logs, or of each dimension of an embedding."""
+
+    def __init__(self, rng: np.random.Generator) -> None:
+        self.rng = rng
+        self.sums: Any = 0  # (count, sum, sum of squares, squared change) x genes
+        self.chosen: np.ndarray | None = None
+        self.some_genes: list[np.ndarray] = []  # (before, after) x samples x the chosen genes
+
+    def add(self, before: np.ndarray, after: np.ndarray) -> None:
+        if self.chosen is None:
+            self.chosen = self.rng.permutation(before.shape[1])[:GENES]
+        self.some_genes.append(np.stack([before[:, self.chosen], after[:, self.chosen]]))
+        parts = (~np.isnan(before), before, np.square(before, dtype=float), np.square(after - before))
+        self.sums += np.stack([np.nansum(part, axis=0, dtype=float) for part in parts])
+
+    @property
+    def squared(self) -> np.ndarray:
+        return self.sums[3]
+
+    def share_of_variance(self) -> float:
+        count, total, squares, change = self.sums
+        variance = squares - total**2 / np.maximum(count, 1)
+        return float(change.sum() / max(variance.sum(), 1e-30))
+
+    def before_and_after(self) -> np.ndarray:
+        """The chosen genes, centred, with missing values at the mean."""
+        means = self.sums[1] / np.maximum(self.sums[0], 1)
+        return np.nan_to_num(np.concatenate(self.some_genes, axis=1) - means[self.chosen]).astype(np.float32)
+
+
+def _blocks(sample: Sample, rows: np.ndarray, model: ResidualModel | PaperModel, *, genes: bool) -> Iterator[Job]:
+    for block in blocks.row_blocks((len(rows), sample.matrix.shape[1]), blocks.STREAM_VALUES):
+        yield Job(model, sample.matrix[rows[block]], sample.design[rows[block]], genes=genes)
+
+
 def diagnose(
-    model: ResidualModel | PaperModel, fit: Fit, matrix: Matrix, design: Design, names: list[str], *, whole: bool
+    model: ResidualModel | PaperModel, fit: Fit, sample: Sample, names: list[str], options: Options
 ) -> dict[str, Any]:
     """Figures for `uns`, measured on at most 900 of the fitted samples, from the 12 largest batches."""
-    rng, design = np.random.default_rng(model.seed), design[fit.rows]
-    batch = design.combined().codes.astype(int)
-    some = np.flatnonzero(np.isin(batch, np.argsort(-np.bincount(batch), kind="stable")[:BATCHES]))
-    some = some[covering_sample(batch[some], ROWS, rng)]
-    part = matrix[fit.rows[some]]
-    if isinstance(model, ResidualModel) and model.anchors is None:
-        logs = model.scale.to_log(torch.as_tensor(dense_rows(part, slice(None))))
-        before, after = (
-            (logs if whole else model.basis(logs.to(model.skipped.device))).cpu().numpy(),
-            Job(model, part, design[some], genes=False).run().embedding,
-        )
-        filled = emptied = 0.0
-        names = []
-    else:
-        raw, fixed = (dense_rows(values, slice(None)) for values in (part, Job(model, part, design[some]).run().genes))
-        before, after = (model.scale.to_log(torch.as_tensor(values)).numpy() for values in (raw, fixed))
-        filled = ((raw == 0) & (fixed != 0)).sum() / max((raw == 0).sum(), 1)
-        emptied = ((raw != 0) & (fixed == 0)).sum() / max((raw != 0).sum(), 1)
-    means = np.nansum(before, 0) / np.maximum((~np.isnan(before)).sum(0), 1)
-    before, after = (np.nan_to_num(values - means).astype(np.float32) for values in (before, after))
-    genes, clusters = rng.permutation(before.shape[1])[:GENES], fit.findings[-1].clusters.cpu().numpy()[some]
-    auc = [_detectability(np.asfortranarray(v[:, genes]), batch[some], clusters, model.seed) for v in (before, after)]
-    change = np.square(after - before).mean(0)
-    keys = zip(design.batch.items(), fit.findings, strict=True)
+    rng = np.random.default_rng(model.seed)
+    batch = sample.design.combined().codes.astype(int)
+    rows = np.flatnonzero(np.isin(batch, np.argsort(-np.bincount(batch), kind="stable")[:BATCHES]))
+    rows = rows[covering_sample(batch[rows], ROWS, rng)]
+    has_genes = options.fits_genes or isinstance(model, PaperModel)
+    change = _Change(rng)
+    zeros = Counter[str]()
+    for job in _blocks(sample, rows, model, genes=has_genes):
+        given = dense_rows(job.matrix, slice(None))
+        logs = model.scale.to_log(torch.as_tensor(given))
+        output = job.run()
+        if has_genes:
+            fixed = dense_rows(output.genes, slice(None))
+            change.add(logs.numpy(), model.scale.to_log(torch.as_tensor(fixed)).numpy())
+            zeros.update(_count_zeros(given == 0, fixed == 0))
+        elif isinstance(model, ResidualModel) and options.use_rep is None:
+            change.add(model.basis(logs.to(model.skipped.device)).cpu().numpy(), output.embedding)
+        else:
+            change.add(given, output.embedding)
+    clusters = fit.findings[-1].clusters.cpu().numpy()[rows]
+    before, after = (_detectability(values, batch[rows], clusters, model.seed) for values in change.before_and_after())
     return {
         "corrected": fit.corrects,
         "effect_found": any(found.found for found in fit.findings),
         "composition": fit.composition,
         "composition_reason": fit.reason,
-        "most_moved": [names[at] for at in np.argsort(-change)[:5] if names and change[at] > 0],
-        "auc_before": auc[0],
-        "auc_after": auc[1],
-        "moved": float(np.square(after - before, dtype=float).sum() / max(np.square(before, dtype=float).sum(), 1e-30)),
-        "zeros_filled": float(filled),
-        "values_zeroed": float(emptied),
-        "batches": pd.concat(
-            [
-                pd.DataFrame(
-                    {
-                        "key": name,
-                        "batch": labels(column).categories,
-                        "signature": found.signature,
-                        "overlap": found.overlap.cpu().numpy(),
-                        "linked": found.linked.cpu().numpy(),
-                        "fitted_samples": labels(column).value_counts().to_numpy(),
-                    }
-                )
-                for (name, column), found in keys
-            ],
-            ignore_index=True,
-        ).rename(index=str),
+        "most_moved": [names[at] for at in np.argsort(-change.squared)[:5] if has_genes and change.squared[at] > 0],
+        "auc_before": before,
+        "auc_after": after,
+        "moved": change.share_of_variance(),
+        "zeros_filled": zeros["filled"] / max(zeros["zeros"], 1),
+        "values_zeroed": zeros["made"] / max(zeros["others"], 1),
+        "batches": _batches(sample.design, fit),
     }
+
+
+def _count_zeros(before: np.ndarray, after: np.ndarray) -> dict[str, int]:
+    masks = {"zeros": before, "others": ~before, "filled": before & ~after, "made": ~before & after}
+    return {name: int(mask.sum()) for name, mask in masks.items()}
+
+
+def _batches(design: Design, fit: Fit) -> pd.DataFrame:
+    tables = []
+    for (name, column), found in zip(design.batch.items(), fit.findings, strict=True):
+        table = {
+            "key": name,
+            "batch": labels(column).categories,
+            "signature": found.signature,
+            "overlap": found.overlap.cpu().numpy(),
+            "linked": found.linked.cpu().numpy(),
+            "fitted_samples": labels(column).value_counts().to_numpy(),
+        }
+        tables.append(pd.DataFrame(table))
+    return pd.concat(tables, ignore_index=True).rename(index=str)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import pandas as pd
 from anndata import AnnData
 
-from .._core.design import as_names
+from .._core.columns import as_names
 from .._core.files import PathLike, existing
 from .._core.memory import memory_named
 from .._core.messages import log, require, warn

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from .._core.design import is_continuous, labels
-from .._core.matrix import Matrix, dense_rows, row_blocks
+from .._core.columns import is_continuous, labels
+from .._core.matrix import Matrix, dense_rows
 from .._core.messages import quiet
+from .._numerics.blocks import row_blocks
 from .combat import Combat
 
 CORRECTIONS = ("confounded", "combat")
@@ -50,7 +51,9 @@ class Features:
                 self.corrector.fit(samples.matrix[rows], batch=samples.batch[rows])
         features = self._unscaled(samples, rows)
         self.mean = _means(features)
-        squares = sum(np.nansum(np.square(features[part] - self.mean, dtype=float), 0) for part in row_blocks(features))
+        squares = sum(
+            np.nansum(np.square(features[part] - self.mean, dtype=float), 0) for part in row_blocks(features.shape)
+        )
         spread = np.sqrt(squares / len(rows))
         self.spread = np.where(spread > 1e-6 * np.abs(self.mean), spread, np.inf).astype(np.float32)
         indicators = np.repeat([bool(found) for found in self.levels.values()], self._widths()).astype(bool)
@@ -84,7 +87,7 @@ class Features:
         genes = samples.matrix.shape[1]
         features = np.empty((len(rows), genes + self._widths().sum()), np.float32)
         corrected = None if self.corrector is None else self._corrected(samples, rows)
-        for part in row_blocks(features):
+        for part in row_blocks(features.shape):
             block = samples.matrix[rows[part]] if corrected is None else corrected[part]
             features[part, :genes] = block.toarray() if sp.issparse(block) else block
         for (name, found), end in zip(self.levels.items(), genes + self._widths().cumsum(), strict=True):
@@ -94,7 +97,7 @@ class Features:
         return features
 
     def _scaled(self, features: np.ndarray) -> np.ndarray:
-        for part in row_blocks(features):
+        for part in row_blocks(features.shape):
             features[part] = np.nan_to_num((features[part] - self.mean) / self.spread)
         return features
 
@@ -103,6 +106,6 @@ class Features:
 
 
 def _means(values: np.ndarray) -> np.ndarray:
-    parts = [values[part] for part in row_blocks(values)]
+    parts = [values[part] for part in row_blocks(values.shape)]
     totals, counts = sum(np.nansum(p, 0, float) for p in parts), sum((~np.isnan(p)).sum(0) for p in parts)
     return (totals / np.maximum(counts, 1)).astype(np.float32)

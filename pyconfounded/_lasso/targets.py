@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from .._core.design import label
+from .._core.columns import label
 from .._core.messages import listed, log
 
 MIN_POSITIVES, MIN_SHARE = 15, 0.05

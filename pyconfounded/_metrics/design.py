@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats.contingency import association
 
-from .._core.design import UNEVEN
+from .._core.design_checks import UNEVEN
 
 _ADVICE = {
     "balanced": "The groups are spread about evenly over the batches, so batch and biology can be told apart. Tests "

@@ -5,8 +5,9 @@ from functools import reduce
 import torch
 from torch import Tensor
 
+from .blocks import RUN
 from .normal import normal
-from .pieces import RUN, by_rows
+from .pieces import by_rows
 from .threads import each
 
 LANES = 8  # products are quickest on a multiple of this many columns

@@ -5,6 +5,7 @@ Fresh memory for a whole matrix costs more than the arithmetic. A GPU takes the 
 
 from bisect import bisect_right
 from collections.abc import Callable
+from functools import reduce
 from itertools import pairwise
 from threading import Lock
 
@@ -12,12 +13,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag, pad
 
+from . import blocks
 from .threads import each
-
-TILE = 256  # rows of a product
-RUN = 8 * TILE  # rows of work that takes many small steps, for each of which the threads queue
-PIECE_VALUES = 2**19
-STRIP = 64, 256  # the fewest and the most columns at a time; products of fewer run at well under the CPU's speed
 
 
 def _joined(work: Callable[[slice], tuple[Tensor, ...]], places: list[slice], dim: int, like: Tensor) -> list[Tensor]:
@@ -40,14 +37,10 @@ def _joined(work: Callable[[slice], tuple[Tensor, ...]], places: list[slice], di
     return wholes
 
 
-def _cut(start: int, stop: int, size: int, like: Tensor) -> list[slice]:
-    if like.is_cuda or start == stop:
-        return [slice(start, stop)]
-    return [slice(first, min(first + size, stop)) for first in range(start, stop, size)]
-
-
 def row_pieces(values: Tensor) -> list[slice]:
-    return _cut(0, len(values), max(1, PIECE_VALUES // max(values.shape[1], 1)), values)
+    if values.is_cuda or not len(values):
+        return [slice(0, len(values))]
+    return blocks.row_blocks(values.shape, blocks.PIECE_VALUES)
 
 
 def by_rows(work: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:
@@ -55,24 +48,39 @@ def by_rows(work: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:
     return _joined(lambda rows: (work(values[rows]),), row_pieces(values), 0, values)[0]
 
 
-def by_columns(work: Callable[[Tensor, slice], tuple[Tensor, ...]], values: Tensor) -> list[Tensor]:
-    """Call `work` with some columns and their place. Its results have them on the last axis."""
-    size = min(max(4 * PIECE_VALUES // len(values) // 32 * 32, STRIP[0]), STRIP[1])
-    strips = _cut(0, values.shape[1], max(size, PIECE_VALUES // 8 // len(values)), values)  # more, of a few rows
-    return _joined(lambda columns: work(values[:, columns].contiguous(), columns), strips, -1, values)
+def _columns(values: Tensor, place: slice, chosen: Tensor | None) -> Tensor:
+    if chosen is None or len(chosen) == values.shape[1]:
+        return values[:, place].contiguous()
+    return values.index_select(1, chosen[place])
+
+
+def by_columns(
+    work: Callable[[Tensor, slice], tuple[Tensor, ...]], values: Tensor, chosen: Tensor | None = None
+) -> list[Tensor]:
+    """Call `work` with some of the `chosen` columns, and their place among those. Its results have them last."""
+    count = values.shape[1] if chosen is None else len(chosen)
+    strips = [slice(0, count)] if values.is_cuda else blocks.column_strips((len(values), count))
+    return _joined(lambda place: work(_columns(values, place, chosen), place), strips, -1, values)
+
+
+def sum_over_columns(work: Callable[[Tensor, slice], Tensor], values: Tensor, chosen: Tensor | None = None) -> Tensor:
+    """As `by_columns`, but the results are added up."""
+    count = values.shape[1] if chosen is None else len(chosen)
+    places = [slice(0, count)] if values.is_cuda else blocks.column_blocks((len(values), count))
+    return reduce(torch.add, each(lambda place: work(_columns(values, place, chosen), place), places, values.device))
 
 
 def run_size(values: Tensor) -> int:
-    """Rows at a time for work on stored values: fewer of a fuller matrix, so that its memory stays the same."""
     some = values[:: len(values) // 32 + 1]
-    return min(max(PIECE_VALUES * len(some) // max(int(some.count_nonzero()), 1) // TILE, 1) * TILE, RUN)
+    return blocks.run_rows(int(some.count_nonzero()) / len(some))
 
 
 def by_runs(work: Callable[[slice, int], tuple[Tensor, ...]], groups: Tensor, size: int) -> list[Tensor]:
     """Call `work` with at most `size` consecutive rows of one group, and that group. A GPU takes a run whole."""
     names, counts = groups.unique_consecutive(return_counts=True)
     names, ends = torch.stack([names.long(), counts.cumsum(0)]).tolist()
-    pieces = [piece for run in pairwise([0, *ends]) for piece in _cut(*run, size, groups)]
+    size = len(groups) if groups.is_cuda else size
+    pieces = [piece for start, stop in pairwise([0, *ends]) for piece in blocks.cut(stop, size, start=start)]
     return _joined(lambda rows: work(rows, names[bisect_right(ends, rows.start)]), pieces, 0, groups)
 
 
@@ -93,9 +101,12 @@ def tiled_product(left: Tensor, right: Tensor) -> Tensor:
     """`left @ right`, a tile at a time, for the same reason."""
     if left.is_cuda:
         return left @ right
-    result = left.new_empty(-(-len(left) // TILE), TILE, right.shape[1])
-    for tile, place in zip(left.split(TILE), result, strict=True):
-        torch.mm(tile if len(tile) == TILE else pad(tile, (0, 0, 0, TILE - len(tile))), right, out=place)
+    size = blocks.tile_rows(max(right.shape))
+    tiles = blocks.cut(len(left), size)
+    result = left.new_empty(len(tiles), size, right.shape[1])
+    for rows, place in zip(tiles, result, strict=True):
+        tile = left[rows]
+        torch.mm(tile if len(tile) == size else pad(tile, (0, 0, 0, size - len(tile))), right, out=place)
     return result.flatten(0, 1)[: len(left)]
 
 
@@ -103,6 +114,15 @@ def run_sums(values: Tensor, starts: Tensor, rows: Tensor | None = None) -> Tens
     """The sum of each run of a matrix's rows, or of the listed `rows`. A run ends where the next one starts."""
     rows = torch.arange(len(values), device=values.device) if rows is None else rows
     return embedding_bag(rows, values.contiguous(), starts, mode="sum")
+
+
+def group_means(values: Tensor, group: Tensor, groups: int = 0) -> Tensor:
+    """Groups x columns, for at least `groups` codes. An empty group has zeros."""
+    sizes = group.bincount(minlength=groups)
+    if not values.shape[1]:
+        return values.new_empty(len(sizes), 0)
+    sums = run_sums(values, starts=sizes.cumsum(0) - sizes, rows=group.argsort(stable=True))
+    return sums / sizes.clamp_min(1)[:, None]
 
 
 def is_positive(values: Tensor) -> Tensor:

@@ -6,19 +6,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._core.coding import DesignMatrix
 from .._core.design import Design
 from .._core.devices import seeded
-from .._core.matrix import Matrix, dense_rows
+from .._core.matrix import dense_rows
 from .._core.messages import progress, warn
-from .._core.model import Block, Findings, Fit, Plan, constant_genes, squared_change
-from .._core.sampling import fit_rows
+from .._core.model import Block, Findings, Fit, constant_genes, squared_change
+from .._core.options import Options
+from .._core.paper import Paper
+from .._core.sampling import Sample
 from .._core.scale import Scale
 from .._core.spelling import arg
 from .._numerics import draws
 from .._numerics.normal import normal_quantile
 from .._numerics.threads import all_threads
 from .network import Network, train
-from .options import Paper
 
 DRAW_STEPS = 7  # a row's draw is keyed on its values, coarsened to this many steps
 COLLAPSED = 0.1  # of the input's variance, in the output
@@ -38,19 +40,11 @@ class PaperModel:
     history: Tensor
 
     @classmethod
-    def fit(
-        cls,
-        matrix: Matrix,
-        design: Design,
-        options: Paper,
-        *,
-        scale: str,
-        skip: np.ndarray,
-        seed: int,
-        device: torch.device,
-    ) -> tuple["PaperModel", Fit]:
-        raw = torch.as_tensor(dense_rows(matrix, fit_rows(matrix, design, seed)), device=device)
-        fitted = Scale.fit(scale, raw)
+    def fit(cls, sample: Sample, scale: str, asked: Options, device: torch.device) -> tuple["PaperModel", Fit]:
+        options = asked.paper
+        assert options is not None
+        raw = torch.as_tensor(dense_rows(sample.matrix, slice(None)), device=device)
+        fitted = Scale.fit(scale, sample.matrix)
         values = fitted.to_log(raw)
         mean = values.nanmean(0).nan_to_num()
         values = torch.where(values.isnan(), mean, values)
@@ -60,39 +54,40 @@ class PaperModel:
             inside = (origin >= 0) & (origin + unit <= 1) & options.as_run
             origin, unit = origin.masked_fill(inside, 0), unit.masked_fill(inside, 1)
         self = cls(
-            options,
-            fitted,
-            constant_genes(raw) | torch.as_tensor(skip, device=device),
-            mean,
-            origin,
-            unit + 1e-12,
-            seed,
-            {},
-            raw.new_zeros(0, 3),
+            options=options,
+            scale=fitted,
+            skipped=constant_genes(raw) | torch.tensor(asked.skip_genes or False, device=device),
+            mean=mean,
+            origin=origin,
+            unit=unit + 1e-12,
+            seed=asked.random_state,
+            weights={},
+            history=raw.new_zeros(0, 3),
         )
-        return self.resume(matrix, design, options)
+        return self.resume(sample, options)
 
-    def resume(self, matrix: Matrix, design: Design, options: Paper) -> tuple["PaperModel", Fit]:
+    def resume(self, sample: Sample, options: Paper) -> tuple["PaperModel", Fit]:
         """Train on, with a new output layer for the discriminator, so that the batches may be others."""
         for name in ("ae_layers", "disc_layers", "code_size", "scaling", "as_run"):
             if getattr(options, name) != getattr(self.options, name):
                 raise ValueError(f"The model has {name}={getattr(self.options, name)}, which can't change. Leave it.")
-        rows, device = fit_rows(matrix, design, self.seed), self.mean.device
-        values, batch = torch.as_tensor(dense_rows(matrix, rows), device=device), design[rows].combined()
+        device = self.mean.device
+        values = torch.as_tensor(dense_rows(sample.matrix, slice(None)), device=device)
+        batch = sample.design.combined()
         with seeded(self.seed + len(self.history), device), all_threads(), progress("Training") as done:
             network = Network(len(self.mean), len(batch.categories), options).to(device)
             network.load_state_dict(self.weights, strict=False)
             codes = torch.tensor(batch.codes, device=device).long()
             history = train(network, self._scaled(values).clamp(0, 1), (~values.isnan()).float(), codes, options, done)
         weights = {name: weight for name, weight in network.state_dict().items() if not name.startswith("verdict")}
-        sizes = [column.nunique() for _, column in design[rows].batch.items()]
+        sizes = [column.nunique() for _, column in sample.design.batch.items()]
         findings = [
-            Findings(True, np.nan, torch.full((size,), np.nan), torch.zeros(len(rows)), torch.ones(size) > 0)
+            Findings(True, np.nan, torch.full((size,), np.nan), torch.zeros(len(values)), torch.ones(size) > 0)
             for size in sizes
         ]
         trained = replace(self, options=options, weights=weights, history=torch.cat([self.history, history]))
         trained._warn_if_untrained(values[:: len(values) // 500 + 1])
-        return trained, Fit(rows, findings, corrects=True)
+        return trained, Fit(findings, corrects=True)
 
     def _network(self) -> Network:
         with torch.device("meta"):
@@ -130,12 +125,11 @@ class PaperModel:
     def columns(self) -> dict[str, list[str]]:
         return {"batch": [], "protect": [], "remove": []}
 
-    def plan(self, design: Design) -> Plan:
+    def code(self, design: Design) -> DesignMatrix:
         """The network doesn't read the batch, so it corrects any."""
-        none = self.mean.new_zeros(len(design.batch), 0)
-        return Plan(none.sum(1).long(), none.long(), none, none, none)
+        return DesignMatrix.empty(len(design), self.mean.device)
 
-    def __call__(self, values: Tensor, plan: Plan, *, genes: bool) -> Block:
+    def __call__(self, values: Tensor, design: DesignMatrix, *, genes: bool) -> Block:
         scaled, noise = self._scaled(values), values.new_zeros(())
         if self.options.draw:  # keyed on what rounding, row order and chunking don't change
             keys = draws.row_keys((scaled * DRAW_STEPS).floor())

@@ -9,9 +9,9 @@ from .. import datasets, pp
 from .._anndata.inputs import design_of
 from .._anndata.results import Task
 from .._core.messages import require
+from .._core.options import Options
+from .._core.paper import Paper
 from .._correction.correction import Correction
-from .._correction.options import Options
-from .._paper.options import Paper
 from .convert import annotated, for_r
 
 
@@ -65,9 +65,9 @@ def _task(data: dict[str, Any], batch_key: Any, protect: Any, remove: Any, repli
 
 
 def fit(data: dict[str, Any], path: str, device: str | None, method: str, paper: Any, **given: Any) -> dict[str, Any]:
-    options = Options(method=_method(method, paper), **given)
+    options = Options(method=_method(method, paper), keep_model=True, **given)
     task = _task(data, options.batch_key, options.protect, options.remove, options.replicates)
-    return _saved(Correction.fit(task.data, options, device, alone=True), path)
+    return _saved(Correction.fit(task.data, options, device), path)
 
 
 def load(path: str, copy_to: str) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .._anndata.inputs import Names
-from .._core.design import as_names
+from .._core.columns import as_names
 from .._core.files import PathLike
 from ._files import cohort, column_of, download, joined, numbers, read_labels, read_table
 

@@ -24,8 +24,6 @@ def download(name: str, address: str, sha256: str | None, cache: PathLike | None
         if not _is_table(Path(target)):
             raise OSError("the server sent no table")
 
-    if (cached := folder / name).is_file() and not _is_table(cached):  # release 0.1.0 kept empty answers
-        cached.unlink()
     try:
         return Path(pooch.retrieve(address, sha256, name, folder, downloader=fetch))
     except (OSError, ValueError) as error:
@@ -36,7 +34,9 @@ def download(name: str, address: str, sha256: str | None, cache: PathLike | None
             if type(error) is OSError
             else type(error).__name__
         )
-        raise OSError(f"Couldn't download {address} ({cause}). Fetch it yourself, and put it at {cached}.") from error
+        raise OSError(
+            f"Couldn't download {address} ({cause}). Fetch it yourself, and put it at {folder / name}."
+        ) from error
 
 
 def _is_table(path: Path) -> bool:

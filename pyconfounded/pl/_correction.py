@@ -8,7 +8,7 @@ from anndata import AnnData
 
 from .._anndata.inputs import Names
 from .._anndata.views import RAW, views_of
-from .._core.design import as_names
+from .._core.columns import as_names
 from .._core.messages import require
 from ._style import PALETTE, colours, grid, in_order, text
 

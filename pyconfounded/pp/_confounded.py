@@ -1,6 +1,7 @@
 """The main call."""
 
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +9,14 @@ import pandas as pd
 from anndata import AnnData
 
 from .._anndata.inputs import Names, check_annotated, design_of
-from .._core.design import Design, as_names, nested
+from .._core.columns import as_names, nested
+from .._core.design import Design
 from .._core.files import PathLike
 from .._core.memory import check_memory
 from .._core.messages import listed, require, warn
+from .._core.options import Options
+from .._core.paper import Paper
 from .._core.spelling import arg
-from .._paper.options import Paper
 
 
 def _warn_of_nested_columns(obs: pd.DataFrame, design: Design) -> None:
@@ -79,9 +82,10 @@ def confounded(
     key_added
         The name to store the results under.
     protect
-        obs columns whose effect must stay. Numbers are taken as amounts, and anything else as groups.
+        obs columns whose effect must stay. Numbers are taken as amounts, and anything else as groups. Or a formula,
+        such as `"~ sex * treatment + bs(age, df=4)"`.
     remove
-        obs columns of continuous confounders, whose linear effect is taken out.
+        obs columns of continuous confounders, whose linear effect is taken out. One batch is then enough.
     reference
         A batch, of the first key, that stays as it is. The others move to it.
     scale
@@ -103,13 +107,13 @@ def confounded(
         Return a copy with the results, and leave `adata` as it is.
     composition
         `"same"`: given `protect`, the batches hold the same kinds of sample, so their whole difference goes.
-        `"different"`: only what shared states support is moved. `"auto"` takes the first for a bulk experiment and the
-        second for cells, and says so.
+        `"different"`: only what shared states support is moved. `"auto"` takes the second for cells. For bulk
+        samples it takes the first, unless they fall into types that the batches hold in different shares.
     replicates
         An obs column. Samples that share a value are the same material: bridges, pooled controls or technical
         replicates. Other samples have a value of their own, or none.
     zeros
-        With `"keep"`, no zero is filled and no value becomes zero.
+        With `"keep"`, no zero is filled and no value becomes zero. In bulk data, none is ever filled.
     skip_genes
         Genes that come back exactly as they went in: names, a boolean array, or the name of such a var column.
     n_comps
@@ -139,7 +143,6 @@ def confounded(
     from .._anndata.mapping import check_unused, correction_from, design_for
     from .._anndata.results import Task
     from .._correction.correction import Correction
-    from .._correction.options import Options
 
     check_annotated(adata)
     if isinstance(mask_var, str):
@@ -148,19 +151,33 @@ def confounded(
     if isinstance(skip_genes, str) and skip_genes in adata.var:
         skip_genes = adata.var[skip_genes].to_numpy()
     options = Options(
-        as_names(batch_key),
-        method,
-        protect,
-        remove,
-        reference,
-        scale,
-        mask_var,
-        random_state,
-        composition,
-        replicates,
-        zeros,
-        skip_genes,
-        n_comps,
+        batch_key=as_names(batch_key),
+        method=method,
+        protect=protect,
+        remove=remove,
+        reference=reference,
+        scale=scale,
+        mask_var=mask_var,
+        random_state=random_state,
+        composition=composition,
+        replicates=replicates,
+        zeros=zeros,
+        skip_genes=skip_genes,
+        n_comps=n_comps,
+        output=output,
+        use_rep=use_rep,
+        keep_model=save_model is not None,
+    )
+    task_for = partial(
+        Task,
+        adata,
+        layer=layer,
+        key=key_added,
+        output=output,
+        out=out,
+        save_model=save_model,
+        copy=copy,
+        use_rep=use_rep,
     )
     if use_rep is not None:
         check_unused(
@@ -179,30 +196,17 @@ def confounded(
             ("method", "reference", "scale", "mask_var", "replicates", "zeros", "skip_genes", "n_comps"),
         )
         correction = correction_from(model, device, [out, save_model])
-        task = Task(adata, design_for(correction, adata, options), layer, key_added, output, out, save_model, copy)
+        task = task_for(design_for(correction, adata, options))
         if len(correction.unknown(task.design)):
             correction = correction.adapted(task.data, composition)
         return task.deliver(
             correction, device, model=Path(model).name if isinstance(model, str | os.PathLike) else "an estimator"
         )
 
-    task = Task(
-        adata,
-        design_of(adata, batch_key, protect, remove, replicates),
-        layer,
-        key_added,
-        output,
-        out,
-        save_model,
-        copy,
-        use_rep,
-    )
+    task = task_for(design_of(adata, batch_key, protect, remove, replicates))
     if options.paper and task.genes and out is None:
         check_memory(task.data.matrix, dense=True)
-    saved = save_model is not None
-    correction = Correction.fit(
-        task.data, options, device, genes=task.genes or saved, whole=use_rep is not None, alone=saved
-    )
+    correction = Correction.fit(task.data, options, device)
     if correction.diagnostics["effect_found"] and not task.design.bridges():
         _warn_of_nested_columns(adata.obs, task.design)
     return task.deliver(correction, device)

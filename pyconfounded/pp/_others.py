@@ -14,6 +14,7 @@ from .. import _rbridge
 from .._anndata.entries import announce_losses, check_key, record
 from .._anndata.inputs import Names, copy_of, design_of, matrix_of
 from .._baselines import methods as baselines
+from .._core.design_checks import check
 from .._core.memory import check_memory
 from .._core.messages import warn
 from .._core.spelling import arg
@@ -52,7 +53,7 @@ def run(
     matrix, design = matrix_of(adata, layer), design_of(adata, batch_key, protect)
     check_key(key_added, layer)
     check_memory(matrix, dense=True)
-    design.check(None)
+    check(design)
     values = (matrix.toarray() if sp.issparse(matrix) else matrix).astype(float)
     if counts := name == "combat_seq":
         _check_counts(values)
@@ -65,7 +66,7 @@ def run(
     adata = copy_of(adata) if copy else adata
     announce_losses(adata, key_added, [("layers", key_added), ("uns", key_added)])
     adata.layers[key_added] = type(matrix)(values) if counts and sp.issparse(matrix) else values
-    columns = {"batch_key": list(design.batch), "protect": list(design.protect)}
+    columns = {"batch_key": list(design.batch), "protect": design.terms}
     adata.uns[key_added] = record({"method": name, "engine": engine, "layer": layer} | columns)
     return adata if copy else None
 

@@ -18,19 +18,20 @@ from .._anndata.views import RAW, groups_of
 from .._baselines import methods as baselines
 from .._core import profile
 from .._core import scale as scales
-from .._core.design import as_names
+from .._core.columns import as_names
+from .._core.design_checks import check
 from .._core.lazy import as_matrix
 from .._core.matrix import check_finite, dense_rows
 from .._core.memory import check_memory
 from .._core.messages import listed, log, require, warn
+from .._core.paper import Paper
 from .._core.spelling import arg
-from .._paper.options import Paper
 from ..pp import _others
 from ._evaluate import evaluate
 
 Method = str | Paper | Callable[[AnnData], Any]
 Methods = Method | Sequence[Method] | Mapping[str, Method]
-BUILT_IN = ("confounded", "residual", "paper", "combat", "combat_seq", "limma", "sva", "scale_batches", "mmd_resnet")
+BUILT_IN = ("confounded", "paper", "combat", "combat_seq", "limma", "sva", "scale_batches", "mmd_resnet")
 _NEEDS_R = {"combat_seq": "combat_seq", "limma": "limma", "sva": "surrogates"}
 
 
@@ -59,14 +60,14 @@ def _built_in(method: str | Paper, adata: AnnData, scale: str, seed: int, **shar
     if shared["protect"] and (method in ("paper", "mmd_resnet") or isinstance(method, Paper)):
         log.info(f"{shared['key_added']} can't protect a column, so it runs without.")
         shared["protect"] = ()
-    if isinstance(method, Paper) or method in ("confounded", "residual", "paper"):
+    if isinstance(method, Paper) or method in ("confounded", "paper"):
         pp.confounded(adata, method="residual" if method == "confounded" else method, random_state=seed, **shared)
         return
     source, key, logs = adata, shared["key_added"], None
     if scale != "log" and method != "combat_seq":  # the rest expect logs
         check_memory(matrix := matrix_of(adata, shared["layer"]), dense=True)
         raw = torch.as_tensor(dense_rows(matrix, slice(None)))
-        logs = scales.Scale.fit(scale, raw)
+        logs = scales.Scale.fit(scale, raw.numpy())
         adata, shared["layer"] = (
             AnnData(logs.to_log(raw).numpy(), obs=adata.obs.reset_index(drop=True).rename(index=str)),
             None,
@@ -171,7 +172,7 @@ def run_and_score(
 ) -> tuple[pd.DataFrame, dict[str, str]]:
     """`compare`, in an AnnData of our own. Also gives the layer or embedding that holds each row's result."""
     scale = profile.choose(matrix_of(adata, layer), "auto")
-    design_of(adata, batch_key, protect).check(None)
+    check(design_of(adata, batch_key, protect))
     if label_key is not None:
         groups_of(adata, label_key)
     named, seconds = _named(methods, adata, scale), {}

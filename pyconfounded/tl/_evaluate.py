@@ -1,21 +1,19 @@
 """Measure a design and a correction."""
 
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from anndata import AnnData
 
 from .._anndata.inputs import Names, design_of
 from .._anndata.views import RAW, Views, groups_of, views_of
-from .._core.design import check_batches, cross_table
-from .._core.devices import plain_torch
+from .._core.columns import cross_table
+from .._core.design_checks import check_batches
 from .._core.messages import listed, warn
-from .._metrics import design, harm, scores, variance
-from .._residual import composition
+from .._method.kinds import holds_same_kinds
+from .._metrics import design, harm, scores
 
 SAMPLES, FEWEST_SAMPLES = 2000, 4
 CLASSIFIED_VALUES = 2**22
@@ -49,7 +47,8 @@ def _scores(views: Views, seed: int) -> Iterator[dict[str, Any]]:
     batch, label = views.batch.codes.astype(int), None if views.label is None else views.label.codes.astype(int)
     strata, raw = np.zeros_like(batch) if label is None else label, views.by_name[RAW]
     cells, genes = batch * (strata.max() + 1) + strata, _variable_genes(raw.values)
-    state = harm.states(raw.values[:, genes], batch, strata, seed, same=_alike(raw.values, batch, strata, seed))
+    same = holds_same_kinds(raw.values[:, genes], batch=batch, groups=strata, seed=seed)
+    state = harm.states(raw.values[:, genes], batch, strata, seed, same=same)
     before = scores.leading_components(raw.values[:, genes], seed)
     for view in views.by_name.values():
         values = view.values[:, _variable_genes(view.values) if view.is_embedding else genes]
@@ -76,15 +75,6 @@ def _scores(views: Views, seed: int) -> Iterator[dict[str, Any]]:
             **harms,
             "over_corrected": view is not raw and any(harms[name] > limit for name, limit in harm.LIMITS.items()),
         }
-
-
-@plain_torch()
-def _alike(values: np.ndarray, batch: np.ndarray, strata: np.ndarray, seed: int) -> bool:
-    """Whether these are bulk samples of one kind, by the rule of `composition="auto"`."""
-    logs, groups = torch.as_tensor(values), torch.as_tensor(variance.indicators(strata)).float()
-    types = partial(composition.types_differ, logs, torch.as_tensor(batch), groups, torch.Generator().manual_seed(seed))
-    taken = composition.choose("auto", logs, len(logs), batch.max() + 1, has_zeros=values.min() == 0, has_types=types)
-    return taken.name == "same"
 
 
 def evaluate(

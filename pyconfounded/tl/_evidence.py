@@ -8,7 +8,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .._anndata.views import RAW, Views
-from .._core.design import is_continuous, labels
+from .._core.columns import is_continuous, labels
 from .._metrics import samples, variance
 from .._metrics.permutation import BatchTest, batch_test
 from .._metrics.scores import leading_components

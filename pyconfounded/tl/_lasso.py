@@ -13,7 +13,9 @@ from joblib import Parallel, delayed, effective_n_jobs
 
 from .. import _rbridge
 from .._anndata.inputs import Names, matrix_of, obs_columns
-from .._core.design import Design, as_names, check_batches, labels
+from .._core.columns import as_names, labels
+from .._core.design import Design
+from .._core.design_checks import check_batches
 from .._core.files import PathLike
 from .._core.matrix import stored_values
 from .._core.messages import listed, log, progress, require, warn
@@ -47,7 +49,7 @@ def samples_of(adata: AnnData, settings: dict[str, Any]) -> Samples:
 
 def check_complete(adata: AnnData, rows: np.ndarray, keys: Sequence[str | None]) -> None:
     columns = obs_columns(adata, list(dict.fromkeys(key for key in keys if key))).iloc[rows]
-    Design(columns, columns[[]], columns[[]])
+    Design(columns)
 
 
 def truth_of(adata: AnnData, target: str, settings: dict[str, Any]) -> np.ndarray:

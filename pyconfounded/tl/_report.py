@@ -17,7 +17,7 @@ from natsort import natsorted
 from .. import __version__
 from .._anndata.inputs import Names, design_of, files_of, rows_of
 from .._anndata.views import RAW, sample_rows, views_of
-from .._core.design import as_names
+from .._core.columns import as_names
 from .._core.files import PathLike, atomic, check_apart, check_writable
 from .._core.messages import listed, warn
 from .._metrics.harm import LIMITS
@@ -80,7 +80,7 @@ def _evidence(
     layers, embeddings = ([key for key in keys.values() if (key in data.layers) == kind] for kind in (True, False))
     views = views_of(data, batch_key, label_key, layers, embeddings, size=SCORED, **shared)
     views.by_name = {name: views.by_name[key] for name, key in ({RAW: RAW} | keys).items()}
-    return Evidence.of(data, views, as_names(protect), shared["seed"])
+    return Evidence.of(data, views, list(design_of(data, batch_key, protect).protect), shared["seed"])
 
 
 def report(
@@ -116,6 +116,7 @@ def report(
     shown = found.best or next(iter(keys), None)
     pair, named = [RAW, *as_names(shown)], [batch_name, *as_names(label_key)]
     counts = design.table if design else pd.Series(batch).value_counts().to_frame("samples")
+    protected = list(design_of(adata, batch_key, protect).protect)
     odd = pd.DataFrame({name: evidence.odd_samples(name) for name in pair})
     if len(odd):
         found.advice.append(f"Check the samples that stand out: {listed(odd.index)}.")
@@ -134,9 +135,7 @@ def report(
         ],
         limits=LIMITS,
         shares=evidence.shares,
-        ties={
-            name: evidence.ties(name, as_names(batch_key), [*as_names(label_key), *as_names(protect)]) for name in pair
-        },
+        ties={name: evidence.ties(name, as_names(batch_key), [*as_names(label_key), *protected]) for name in pair},
         odd=odd,
         moved=None if not shown or evidence.views.by_name[shown].is_embedding else evidence.most_moved(shown),
         notes=notes,

@@ -8,12 +8,13 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from .._anndata.entries import entry_of
 from .._anndata.inputs import check_annotated, embedding_of, matrix_of, obs_columns
-from .._core.design import labels
-from .._core.matrix import Matrix, dense_rows, row_blocks
+from .._core.columns import labels
+from .._core.matrix import Matrix, dense_rows
 from .._core.messages import listed, log
 from .._core.scale import Scale
 from .._core.spelling import phrase
 from .._metrics import novelty
+from .._numerics.blocks import row_blocks
 
 SAMPLES = 4000  # of the query, on which novelty is measured; the others take it from their neighbours
 REFERENCE_SAMPLES = 20_000
@@ -42,21 +43,21 @@ def _familiarity(query: AnnData, reference: AnnData, key: str, points: np.ndarra
         matrix_of(*given, lazy=True)
         for given in ((query, entry["params"].get("layer")), (query, key), (reference, key))
     )
-    scale = Scale.fit(entry["params"]["scale"], torch.as_tensor(dense_rows(target, others[:: len(others) // 200 + 1])))
+    scale = Scale.fit(entry["params"]["scale"], dense_rows(target, others[:: len(others) // 200 + 1]))
 
     def logs(matrix: Matrix, chosen: np.ndarray | slice, genes: np.ndarray) -> np.ndarray:
         part = matrix[chosen]
         return np.vstack(
             [
                 scale.to_log(torch.as_tensor(dense_rows(part, block))).nan_to_num().numpy()[:, genes]
-                for block in row_blocks(part)
+                for block in row_blocks(part.shape)
             ]
         )
 
     varied = np.argsort(-logs(fixed, rows[:: len(rows) // 500 + 1], ours).var(0))[:GENES]
     ours, theirs = ours[varied], theirs[varied]
     space = novelty.own_space(logs(raw, rows, ours))
-    own = np.vstack([space.transform(logs(raw, block, ours)) for block in row_blocks(raw)])
+    own = np.vstack([space.transform(logs(raw, block, ours)) for block in row_blocks(raw.shape)])
     counterparts = novelty.mean_of(logs(target, others, theirs), novelty.neighbours(points[rows], known[others]))
     familiar = novelty.familiarity(logs(fixed, rows, ours) - counterparts, novelty.neighbours(own[rows]))
     alike = novelty.neighbours(own, own[rows])

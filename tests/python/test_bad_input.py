@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from helpers import corrected, dense
 
 import pyconfounded as pc
-from pyconfounded._residual.model import ResidualModel
+from pyconfounded._method import fit
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def refused(monkeypatch):
     """Assert an error before any training, which leaves the AnnData as it was."""
 
     def check(adata, message, *args, kind=ValueError, **options):
-        monkeypatch.setattr(ResidualModel, "fit", lambda *_, **__: pytest.fail("training began"))
+        monkeypatch.setattr(fit, "fit", lambda *_, **__: pytest.fail("training began"))
         before = adata.copy()
         with pytest.raises(kind, match=message):
             pc.pp.confounded(adata, *args, **options)

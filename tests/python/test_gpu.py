@@ -22,7 +22,7 @@ def test_a_gpu_model_corrects_and_loads_on_a_cpu(tmp_path):
 
 def test_sparse_blocks_on_a_gpu_match_the_cpu(cells, tmp_path, monkeypatch):
     expected = corrected(cells, device="cpu", save_model=tmp_path / "model")
-    monkeypatch.setattr("pyconfounded._apply.blocks.GPU_BLOCK_VALUES", 50 * cells.n_vars)
+    monkeypatch.setattr("pyconfounded._numerics.blocks.GPU_VALUES", 50 * cells.n_vars)
     fixed = pc.Confounded.load(tmp_path / "model", device="cuda").transform(cells.X, batch=cells.obs["batch"])
     assert np.isclose(fixed.toarray(), expected, atol=1e-2).mean() > 0.999  # rounding can tip a value to zero
 

@@ -9,9 +9,9 @@ import pytest
 import torch
 
 import pyconfounded as pc
+from pyconfounded._method.cells.hurdle import decoder
+from pyconfounded._method.cells.rows import Rows
 from pyconfounded._numerics import draws, entries, pieces
-from pyconfounded._residual.hurdle import decoder
-from pyconfounded._residual.rows import Rows
 
 
 @pytest.fixture

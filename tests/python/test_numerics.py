@@ -6,8 +6,8 @@ import torch
 from scipy import stats
 from sklearn.linear_model import LogisticRegression, Ridge
 
+from pyconfounded._method.cells.hurdle.scores import normal_scores
 from pyconfounded._numerics import draws, glm, normal
-from pyconfounded._residual.hurdle.scores import normal_scores
 
 
 @pytest.mark.parametrize("logistic", [False, True])

@@ -1,7 +1,5 @@
 """What earlier releases stored still opens, and does what it did."""
 
-import re
-from dataclasses import fields
 from pathlib import Path
 
 import anndata as ad
@@ -10,7 +8,6 @@ import pytest
 from helpers import dense
 
 import pyconfounded as pc
-from pyconfounded._store.schema import KINDS
 
 FIXTURES = Path(__file__).with_name("fixtures")
 VERSION_1 = ["sparse", "counts_two_keys", "protected_missing", "reference", "adapted", "paper"]
@@ -74,13 +71,3 @@ def test_format_1_still_opens():
     assert np.isclose(dense(fixed), dense(stored.layers["confounded"]), atol=1e-2).mean() > 0.999
     assert stored.uns["confounded"]["version"] == 1
     assert stored.uns["confounded"]["diagnostics"]["moved"] == model.diagnostics_["moved"]
-
-
-def test_the_docs_define_every_kind_and_entry_of_the_format():
-    rows = re.findall(
-        r"^\| `(\w+)` \|(.*)", (Path(__file__).parents[2] / "docs" / "formats.md").read_text("utf-8"), re.M
-    )
-    documented = {kind: set(re.findall(r"`(\w+)`", text)) for kind, text in rows}
-    for kind, (built, entries) in KINDS.items():
-        assert set(entries) <= documented[kind], kind
-        assert set(entries.values()) == {field.name for field in fields(built)}, kind

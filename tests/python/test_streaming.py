@@ -25,13 +25,14 @@ from pyconfounded._core import lazy, sampling
 from pyconfounded._correction.correction import Correction, Data
 from pyconfounded._io import stores
 from pyconfounded._io.stores import open_matrix
+from pyconfounded._numerics import blocks
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*[Zz]arr")
 
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(lazy, "STREAM_VALUES", 4000)
+    monkeypatch.setattr(blocks, "STREAM_VALUES", 4000)
     monkeypatch.setattr(stores, "CHUNK_VALUES", 1024)
     monkeypatch.setattr(sampling, "FIT_ROWS", 160)
 

@@ -8,7 +8,7 @@ from difflib import SequenceMatcher, get_close_matches
 import numpy as np
 import pandas as pd
 
-from ..._core.design import label
+from ..._core.columns import label
 from ..._core.messages import listed, log, warn
 from .grid import Grid
 from .layout import among

@@ -1,0 +1,105 @@
+"""Refuse a design that can't be corrected, and warn of one that is risky."""
+
+import pandas as pd
+from scipy.stats.contingency import association, chi2_contingency
+
+from .columns import cross_table, is_continuous, label, labels, nested
+from .design import Design
+from .messages import listed, require, warn
+from .spelling import arg
+
+UNEVEN = 0.3  # Cramér's V, or a correlation ratio, from which a protected column counts as unevenly spread
+CODED_GROUPS = 6  # up to this many consecutive whole numbers may well be codes
+
+
+def check(design: Design, *, reference: object = None, allow_one_batch: bool = False) -> None:
+    """One batch is always enough if there are columns to remove."""
+    one_batch = len(design.combined().categories) == 1
+    if one_batch and (allow_one_batch or design.remove.shape[1]):
+        return
+    if design.replicates.shape[1] and not design.bridges():
+        warn(f"No value of {design.replicates.columns[0]!r} occurs in two batches, so no replicate bridges them.")
+    for name, protected in design.protect.items():
+        if name in design.terms:
+            _check_type(protected)
+    for name, column in design.batch.items():
+        lone = check_batches(str(name), labels(column))
+        if len(lone):
+            warn(f"In {name!r}, these batches have one sample and are corrected only slightly: {listed(lone)}.")
+        for _, protected in design.protect.items():
+            _check_protected(column, protected)
+    if reference is not None:
+        _check_reference(design, label(reference))
+
+
+def _check_reference(design: Design, reference: str) -> None:
+    first = design.batch.iloc[:, 0]
+    require(reference, labels(first).categories, f"batch in {first.name!r} called")
+    for name, column in design.protect.items():
+        if column.nunique() > 1 and nested(first, column) and not design.bridges():
+            raise ValueError(
+                f"Each batch holds one value of {name!r}, so batches are aligned within each protected group, "
+                f"and no one batch can be the reference. Leave out {arg('reference')}."
+            )
+
+
+def check_batches(name: str, batch: pd.Categorical) -> pd.Index:
+    """Refuse what is no batch column, and return the batches of one sample."""
+    sizes = batch.value_counts()
+    lone = sizes.index[sizes == 1]
+    if len(sizes) < 2:
+        raise ValueError(
+            f"The column {name!r} holds one batch only, {listed(sizes.index)}. Correction needs two or more. To keep "
+            f"it as a reference for later batches, give {arg('save_model')}."
+        )
+    if len(lone) > len(batch) / 2:
+        raise ValueError(
+            f"The column {name!r} has {len(sizes):,} values for {len(batch):,} samples, so it looks like sample ids "
+            "or a measurement. Give the column that groups the samples into batches."
+        )
+    return lone
+
+
+def _check_type(column: pd.Series) -> None:
+    """Warn of groups that are coded as numbers, and of amounts that a stray word has turned into groups."""
+    found = pd.Series(column.unique())
+    numbers = pd.to_numeric(found.astype(str), errors="coerce")
+    if (
+        is_continuous(column)
+        and len(found) <= min(CODED_GROUPS, len(column) / 2)
+        and (numbers.sort_values().diff()[1:] == 1).all()
+    ):
+        warn(
+            f"{column.name!r} holds the numbers {listed(map(label, sorted(found)))}, so it is protected as an amount, "
+            "by a straight line. If they stand for groups, make it categorical, or give the groups names."
+        )
+    elif numbers.notna().sum() > max(CODED_GROUPS, len(found) / 2) and numbers.isna().any():
+        warn(
+            f"{column.name!r} holds {listed(found[numbers.isna()])} among its numbers, so each value is protected as a "
+            "group of its own. If it is an amount, mend those cells."
+        )
+
+
+def _check_protected(batch: pd.Series, protected: pd.Series) -> None:
+    if protected.nunique() < 2:
+        return
+    if is_continuous(protected):
+        means = protected.groupby(labels(batch), observed=True).transform("mean")
+        uneven = means.var() / protected.var() > UNEVEN**2 + batch.nunique() / len(batch)
+    else:
+        if protected.nunique() > len(protected) * 0.8:
+            raise ValueError(f"The protected column {protected.name!r} looks like sample ids. Protect a grouping.")
+        table = cross_table(batch, protected)
+        if nested(protected, batch):
+            raise ValueError(
+                f"Each group of {protected.name!r} lies in one batch of {batch.name!r}, so the two can't be told "
+                "apart by any method, unless some material was measured in both. Name that with "
+                f"{arg('replicates')}, and give it the same {protected.name!r} in each batch. "
+                "Otherwise leave the data as it is.\n" + table.to_string(max_rows=20, max_cols=12)
+            )
+        uneven = association(table.to_numpy()) > UNEVEN and chi2_contingency(table, correction=False).pvalue < 0.2
+    if uneven:
+        warn(
+            f"{protected.name!r} is spread unevenly over {batch.name!r}, so tests for it on the corrected values give "
+            "too many hits. Test the raw values, with the batch in the model."
+        )

@@ -1,0 +1,44 @@
+"""What the least values of a matrix mean: a floor that stands for "not detected", or a zero for "not measured"."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from .matrix import Matrix
+from .profile import LEAST_INTENSITY, STRAY, least_value, some_rows
+
+SEEN_VALUES = 2**22
+LEAST_LOG_INTENSITY = 2.0  # LEAST_INTENSITY as a log10; other bases give more
+FEWEST_ROWS = 8
+PILE = 0.01  # of a sample's values; so many tie at its least one only if that is a count of zero or of one
+
+
+def _some_rows(matrix: Matrix) -> Iterator[np.ndarray]:
+    return some_rows(matrix, max(SEEN_VALUES // matrix.shape[1], FEWEST_ROWS))
+
+
+def floor_of(matrix: Matrix, *, above: float = -np.inf) -> float | None:
+    """The least value `above` any placeholder, if many are tied at it, as at log(0 + pseudocount). No stray decides."""
+    rows = [row[row >= above] for row in _some_rows(matrix)]
+    values = np.concatenate(rows)
+    strays = max(2, int(STRAY * len(values)))
+    if len(values) <= strays:
+        return None
+    values.partition(strays)
+    least = float(values[strays])
+    by_design = len(rows) if least else 0  # quantile normalisation gives each sample every value once
+    return least if (values == least).sum() > strays + by_design else None
+
+
+def zero_is_missing(matrix: Matrix, scale: str) -> bool:
+    """Whether zeros lie far under all measured values. In normalised counts, many of those tie at one count."""
+    least = {"linear": LEAST_INTENSITY, "log": LEAST_LOG_INTENSITY}.get(scale, np.inf)
+    if least_value(matrix) < least:
+        return False
+    ties = measured = negative = 0
+    for row in _some_rows(matrix):
+        positive = row[row > 0]
+        measured += len(positive)
+        negative += (row < 0).sum()
+        ties += (positive == positive.min()).sum() - 1 if len(positive) else 0
+    return bool(ties < PILE * measured and negative <= STRAY * measured)

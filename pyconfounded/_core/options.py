@@ -1,0 +1,124 @@
+"""The options of a correction, which every front end shares."""
+
+from dataclasses import dataclass, field, replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .columns import as_names, label
+from .design import Design
+from .formula import is_formula
+from .messages import require
+from .paper import Paper
+from .profile import SCALES
+from .spelling import arg
+
+METHODS = ("residual", "paper")
+COMPOSITIONS = ("auto", "same", "different")
+
+
+@dataclass(kw_only=True)
+class Options:
+    """`pp.confounded` explains each."""
+
+    batch_key: Any = None
+    method: str | Paper = "residual"
+    protect: Any = field(default_factory=list)
+    remove: Any = field(default_factory=list)
+    reference: Any = None
+    scale: str = "auto"
+    mask_var: Any = None
+    random_state: Any = 0
+    composition: str = "auto"
+    replicates: str | None = None
+    zeros: str = "auto"
+    skip_genes: Any = None
+    n_comps: int | None = None
+    # What this call is to give. A model doesn't store these.
+    output: str = "both"
+    use_rep: str | None = None
+    keep_model: bool = False  # it is saved, or stays in an estimator
+
+    @property
+    def stored(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("output", "use_rep", "keep_model")}
+
+    @property
+    def fits_genes(self) -> bool:
+        """Otherwise the embedding alone is wanted."""
+        return self.keep_model or (self.output == "both" and self.use_rep is None)
+
+    @property
+    def paper(self) -> Paper | None:
+        """The published network's settings, if that is the method."""
+        return self.method if isinstance(self.method, Paper) else Paper() if self.method == "paper" else None
+
+    def checked(self, design: Design, genes: int, names: pd.Index | None) -> "Options":
+        """These options in plain types, with a seed drawn if none was given. Refuses those that can't work."""
+        if not isinstance(self.method, Paper):
+            require(self.method, METHODS, "method")
+        require(self.scale, SCALES, "scale")
+        require(self.composition, COMPOSITIONS, "composition")
+        require(self.zeros, ("auto", "keep"), f"choice of {arg('zeros')} called")
+        most = min(genes, len(design) - 1)
+        if self.n_comps is not None and not (isinstance(self.n_comps, Integral) and 1 <= int(self.n_comps) <= most):
+            raise ValueError(f"{arg('n_comps')} must be a whole number from 1 to {most:,} for this data.")
+        if self.paper:
+            self._check_paper(design)
+        seed = self.random_state
+        if not isinstance(seed, int | np.integer):
+            seed = (np.random.RandomState() if seed is None else seed).randint(2**31)
+        return replace(
+            self,
+            batch_key=self.batch_key if isinstance(self.batch_key, str | None) else list(self.batch_key),
+            protect=design.terms if any(map(is_formula, design.terms)) else as_names(self.protect),
+            remove=as_names(self.remove),
+            reference=None if self.reference is None else label(self.reference),
+            mask_var=_mask(self.mask_var, genes),
+            skip_genes=_skipped(self.skip_genes, genes, names),
+            n_comps=None if self.n_comps is None else int(self.n_comps),
+            random_state=int(seed) % 2**32,
+        )
+
+    def _check_paper(self, design: Design) -> None:
+        given = {
+            "protect": design.protect.shape[1],
+            "remove": design.remove.shape[1],
+            "reference": self.reference is not None,
+            "mask_var": self.mask_var is not None,
+            "composition": self.composition != "auto",
+            "replicates": design.replicates.shape[1],
+            "zeros": self.zeros != "auto",
+            "n_comps": self.n_comps is not None,
+        }
+        names = [arg(name) for name, is_given in given.items() if is_given]
+        if names:
+            raise ValueError(f"The published network has no {', '.join(names)}. Use the default method.")
+
+
+def _mask(given: Any, genes: int) -> list[bool] | None:
+    if given is None:
+        return None
+    mask = np.asarray(given)
+    if mask.dtype != bool or mask.shape != (genes,) or not mask.any():
+        raise ValueError(f"{arg('mask_var')} needs a boolean for each of the {genes:,} genes, and one True.")
+    return mask.tolist()
+
+
+def _skipped(given: Any, genes: int, names: pd.Index | None) -> list[bool] | None:
+    """Names or a mask, as a mask."""
+    if given is None:
+        return None
+    chosen = np.asarray(as_names(given))
+    if chosen.dtype == bool and chosen.shape == (genes,):
+        return chosen.tolist()
+    if len(chosen) and (chosen.dtype.kind not in "OU" or names is None):
+        raise ValueError(
+            f"{arg('skip_genes')} needs a boolean for each of the {genes:,} genes, or names that the data has."
+        )
+    known = pd.RangeIndex(genes) if names is None else names.astype(str)
+    for name in pd.Index(chosen).difference(known):
+        require(name, known, "gene")
+    return known.isin(chosen).tolist()

@@ -1,0 +1,1 @@
+"""Cells: align their latent states, then correct each gene by a hurdle model given the state."""

@@ -1,0 +1,28 @@
+"""What `composition="auto"` would take, for those who judge a correction."""
+
+import numpy as np
+import pandas as pd
+import torch
+
+from .._core.coding import Coding
+from .._core.design import Design
+from .._core.devices import plain_torch
+from .._core.options import Options
+from .._core.sampling import Sample
+from .._core.scale import Scale
+from .bulk.location import fit_location
+from .bulk.profiles import Profiles
+from .family import drops_out
+from .fit import study_of
+
+
+@plain_torch()
+def holds_same_kinds(logs: np.ndarray, *, batch: np.ndarray, groups: np.ndarray, seed: int) -> bool:
+    """Whether these are bulk samples whose batches hold the same kinds, given their `groups`."""
+    design = Design(batch=pd.DataFrame({"batch": batch}), protect=pd.DataFrame({"group": groups.astype(str)}))
+    sample = Sample(rows=np.arange(len(logs)), matrix=logs, design=design)
+    scale = Scale.fit("log", logs).with_floor(logs)
+    study = study_of(sample, scale, Coding.fit(design), Options(random_state=seed), torch.device("cpu"))
+    if drops_out(study.samples.logs, has_floor=study.has_floor):
+        return False
+    return fit_location(Profiles.of(study), study).uneven_types[0] < 0.5

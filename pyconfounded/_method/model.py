@@ -1,0 +1,108 @@
+"""The default method's model: a scale, the design's coding, and a part for the fit and for each adaptation."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from torch import Tensor
+
+from .._core.coding import Coding, DesignMatrix
+from .._core.columns import labels
+from .._core.design import Design
+from .._core.messages import listed
+from .._core.model import Block, squared_change
+from .._core.scale import Scale
+from .._core.spelling import phrase
+from .basis import Basis
+from .study import Part, Samples
+
+
+@dataclass
+class Anchors:
+    """Corrected samples, to which a new batch is aligned. Each entry has a row per sample."""
+
+    logs: Tensor
+    groups: Tensor
+    covariates: Tensor
+    log_library_size: Tensor
+    points: Tensor  # their embedding
+
+
+@dataclass
+class ResidualModel:
+    scale: Scale
+    coding: Coding
+    skipped: Tensor  # genes: true for those that stay as they are
+    seed: int
+    family: str  # as the fit took it, and an adaptation takes too; so too the next two
+    composition: str
+    keeps_zeros: bool
+    parts: list[Part]
+    anchors: Anchors | None = None
+
+    @property
+    def columns(self) -> dict[str, list[str]]:
+        return self.coding.columns
+
+    @property
+    def basis(self) -> Basis:
+        return self.parts[0].basis
+
+    def losses(self) -> dict[str, np.ndarray]:
+        """The adversary's. They are empty where it was not trained."""
+        return dict(zip(("discriminator", "composition", "move"), self.parts[0].losses().T, strict=True))
+
+    def _locate(self, design: Design) -> tuple[np.ndarray, np.ndarray]:
+        """For each sample, the first part that knows its batch, or -1; and samples x keys of its codes there."""
+        keys = self.coding.batch_keys
+        if design.batch.shape[1] != len(keys):
+            raise ValueError(f"The model was fitted with the batch keys {listed(keys)}. Give the same.")
+        design = self.in_key_order(design)
+        fitted = zip(design.batch.items(), self.parts[0].levels, strict=True)
+        codes = np.column_stack([labels(column).set_categories(levels).codes for (_, column), levels in fitted])
+        codes = codes.astype(int)
+        part = np.where((codes >= 0).all(axis=1), 0, -1)
+        for at, adapted in enumerate(self.parts[1:], start=1):
+            own = design.combined().set_categories(adapted.levels[0]).codes
+            taken = (part < 0) & (own >= 0)
+            part[taken] = at
+            codes[taken, 0] = own[taken]
+        return part, codes
+
+    def in_key_order(self, design: Design) -> Design:
+        """Batch keys are matched by name where the names are the model's, and else by position."""
+        keys = self.coding.batch_keys
+        return replace(design, batch=design.batch[keys]) if set(design.batch) == set(keys) else design
+
+    def unknown(self, design: Design) -> np.ndarray:
+        """The positions of the samples whose batch the model hasn't learnt."""
+        part, _ = self._locate(design)
+        return np.flatnonzero(part < 0)
+
+    def code(self, design: Design) -> DesignMatrix:
+        part, batch = self._locate(design)
+        if (part < 0).any():
+            names = listed(design[np.flatnonzero(part < 0)].combined().categories)
+            remedy = phrase("Call adapt with them", cli="Add --adapt to learn them", r="Call adaptModel() with them")
+            raise ValueError(f"The model has not seen the batches {names}. {remedy} first.")
+        return self.coding(design, part=part, batch=batch, device=self.skipped.device)
+
+    def __call__(self, values: Tensor, design: DesignMatrix, *, genes: bool) -> Block:
+        part = self.parts[int(design.part[0])]
+        design = replace(design, batch=design.batch[:, : len(part.levels)])
+        samples = Samples(self.scale.to_log(values), design, self.scale.log_library_size(values))
+        corrected = part(samples, values, genes=genes)
+        if not genes:
+            return Block(corrected.embedding, corrected.support)
+        still = _is_empty(values) | (not part.corrects)
+        if part.reference is not None:
+            still |= design.batch[:, 0] == part.reference
+        change = squared_change(samples.logs, corrected.logs, ~still)
+        keep_detected = self.keeps_zeros or part.settles_zeros
+        restored = self.scale.restore(corrected.logs, values, self.seed, self.skipped, keep_detected=keep_detected)
+        return Block(corrected.embedding, corrected.support, genes=restored, still=still, change=change)
+
+
+def _is_empty(values: Tensor) -> Tensor:
+    empty = ~(values.sum(dim=1).abs() > 0)  # a quick look, which signed values can pass too
+    empty[empty.clone()] = values[empty].abs().nansum(dim=1) == 0
+    return empty

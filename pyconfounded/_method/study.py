@@ -1,0 +1,83 @@
+"""What the bulk model and the cell model are fitted on, and what each gives back."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._core.coding import DesignMatrix
+from .._core.options import Options
+from .basis import Basis
+
+
+@dataclass
+class Samples:
+    logs: Tensor  # samples x genes, with NaN where a value is missing
+    design: DesignMatrix
+    log_library_size: Tensor  # samples x 1 for counts, and else x 0
+
+    def __getitem__(self, rows: Tensor | slice) -> "Samples":
+        return Samples(self.logs[rows], self.design[rows], self.log_library_size[rows])
+
+
+@dataclass
+class Space:
+    """A reference's embedding, in which new batches are placed."""
+
+    basis: Basis
+    points: Tensor  # the first samples x dimensions: where the reference has them
+    measured: float  # the share of its genes that the new data has
+
+
+@dataclass
+class Study:
+    samples: Samples
+    levels: list[list[str]]  # the batches of each key
+    subject: Tensor  # samples: a code that only replicates of one material share
+    skipped: Tensor  # genes: true for those that stay as they are
+    has_floor: bool  # zero is the least of the logs, and means "not detected"
+    options: Options
+    generator: torch.Generator  # on the CPU, so that every device gets the same draws
+    reference: int | None = None  # a batch of the first key
+    space: Space | None = None
+
+    @property
+    def embedding_genes(self) -> Tensor | None:
+        """A mask, if the user gave one."""
+        mask = self.options.mask_var
+        return None if mask is None else torch.tensor(mask, device=self.skipped.device)
+
+
+class Corrected(NamedTuple):
+    logs: Tensor  # samples x genes
+    embedding: Tensor  # samples x dimensions
+    support: Tensor  # samples
+
+
+class Part(Protocol):
+    """Corrects the batches of one fit or one adaptation."""
+
+    @property
+    def levels(self) -> list[list[str]]: ...
+
+    @property
+    def reference(self) -> int | None: ...
+
+    @property
+    def corrects(self) -> bool:
+        """False if no gene changes."""
+
+    @property
+    def settles_zeros(self) -> bool:
+        """Whether it decides which values are zero, so that rounding a count must not."""
+
+    @property
+    def basis(self) -> Basis: ...
+
+    def losses(self) -> np.ndarray:
+        """Steps x 3: the adversary's, for one batch key after another."""
+
+    def __call__(self, samples: Samples, given: Tensor, *, genes: bool) -> Corrected:
+        """`given` has the values before their logs were taken. Without `genes`, the logs may come back as they are."""

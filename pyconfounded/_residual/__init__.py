@@ -1,1 +1,0 @@
-"""The default method, on tensors. docs/method.md explains the design."""

@@ -1,1 +1,0 @@
-"""Batches of the same composition: remove the posterior mean of each batch's effect. See docs/method.md."""
