@@ -10,7 +10,7 @@
 #'   names, or a data frame. Values that are named after the samples are matched by name.
 #' @param protect Columns whose effect must stay, given as `batch` is. Numbers are amounts, and anything else groups.
 #'   Or a formula over the sample columns, such as `~ condition + age`, or a model matrix, as ComBat's `mod`.
-#' @param remove Continuous confounders to take out, given as `batch` is.
+#' @param remove Continuous confounders to take out, given as `batch` is. One batch is then enough.
 #' @param ref.batch A batch that stays as it is. The others move to it.
 #' @param method `"residual"`, or the published network, `"paper"`.
 #' @param paper Settings of the published network: `ae.layers`, `disc.layers`, `code.size`, `scaling`, `loss.weight`,
@@ -28,8 +28,8 @@
 #' @param seed A seed, which gives the numbers of Python's `random_state`. The default is drawn from R's generator, so
 #'   that [set.seed()] makes the call repeatable.
 #' @param composition `"same"`: given `protect`, the batches hold the same kinds of sample, so their whole difference
-#'   goes. `"different"`: only what shared states support is moved. `"auto"` takes the first for a bulk experiment and
-#'   the second for cells, and says so.
+#'   goes. `"different"`: only what shared states support is moved. `"auto"` takes the second for cells. For bulk
+#'   samples it takes the first, unless they fall into types that the batches hold in different shares.
 #' @param replicates One column, given as `batch` is. Samples that share a value are the same material: bridges, pooled
 #'   controls or technical replicates. Other samples have a value of their own, or `NA`.
 #' @param zeros With `"keep"`, no zero is filled and no value becomes zero.

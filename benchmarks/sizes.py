@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from common import SHARED, sets, show, truth
 
-SIZES = 3, 4, 6, 10, 20, 50, 100, 149, 151, 300, 499, 501, 1000  # samples a batch
-GENES = 800
+SIZES = 3, 4, 6, 10, 20, 50, 149, 151, 499, 501, 1000  # samples a batch
+GENES = 500
 SAMPLES_PER_FIGURE = 60  # small studies are drawn several times, and their errors averaged
 
 
@@ -27,7 +27,7 @@ def bases(rng: np.random.Generator) -> dict[str, np.ndarray]:
         "simulated": simulated(rng),
         "tumours": tumours.clip(-4, 4).to_numpy()[:, :GENES],
         "cell lines": lines - lines.mean(),
-        "bladder": sets.dense(sets.load("bladder").X)[:, ::25],
+        "bladder": sets.dense(sets.load("bladder").X)[:, ::40],
     }
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from .columns import labels
+from .columns import labels, nested
 from .messages import listed
 from .spelling import arg
 
@@ -68,6 +68,21 @@ class Design:
             return 0
         batches = pd.Series(self.combined().codes).groupby(self.subjects()).nunique()
         return int((batches > 1).sum())
+
+    def with_bridges_alike(self) -> "Design":
+        """Where each batch holds one protected group, a few bridges may carry their batch's. They get one group each.
+
+        If most samples are bridges, their groups are the study's own contrast, and stay as they are.
+        """
+        if not self.bridges():
+            return self
+        subject = self.subjects()
+        is_bridge = pd.Series(self.combined().codes).groupby(subject).transform("nunique") > 1
+        protect = self.protect.copy()
+        for name, column in self.protect.items():
+            if is_bridge.mean() < 0.5 and any(nested(column, batch) for _, batch in self.batch.items()):
+                protect[name] = column.groupby(subject, observed=True).transform("first")
+        return replace(self, protect=protect)
 
     def combined(self) -> pd.Categorical:
         """One label per combination of the batch keys."""

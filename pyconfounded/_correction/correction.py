@@ -79,6 +79,7 @@ class Correction:
         """With one batch, a model that is kept is a reference for others to be mapped onto."""
         options = options.checked(data.design, data.matrix.shape[1], data.genes)
         device = choose_device(device)
+        data = replace(data, design=data.design.with_bridges_alike())
         check(data.design, reference=options.reference, allow_one_batch=options.keep_model and not options.paper)
         model, fit, sample = (_fit_network if options.paper else _fit_residual)(data, options, device)
         names = None if data.genes is None else list(data.genes.astype(str))

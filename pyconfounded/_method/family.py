@@ -8,6 +8,7 @@ from torch import Tensor
 
 from .._core.design import Design
 from .._core.options import Options
+from .._numerics.pieces import least_positive
 from . import settings
 
 
@@ -33,8 +34,16 @@ def dropout(logs: Tensor, *, has_floor: bool) -> float:
     return float((detected * missed).sum() / detected.sum().clamp_min(1e-9))
 
 
+def library_size(logs: Tensor) -> float:
+    """A typical sample's molecules, if its least value above the floor stands for one."""
+    linear = logs.nan_to_num().clamp_min(0).double().expm1()
+    return float((linear.sum(dim=1) / least_positive(linear, 1)).median())
+
+
 def drops_out(logs: Tensor, *, has_floor: bool) -> bool:
-    return dropout(logs, has_floor=has_floor) >= settings.CELL_DROPOUT
+    """Whether genes are missed as in single cells. No bulk library is small, so a small one needs less to show it."""
+    depth = min(library_size(logs) / settings.CELL_LIBRARY, 1) if has_floor else 1
+    return dropout(logs, has_floor=has_floor) > settings.CELL_DROPOUT * depth
 
 
 def choose_family(logs: Tensor, design: Design, options: Options, *, has_floor: bool) -> Family:

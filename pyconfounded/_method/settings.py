@@ -2,6 +2,7 @@
 
 # Which model
 CELL_DROPOUT = 0.25  # a gene seen in one sample is zero in another this often in cells, and less in bulk RNA-seq
+CELL_LIBRARY = 6000  # molecules; a droplet holds fewer, and even a bulk panel far more
 FAMILY_ROWS = 2000  # enough to measure that
 FAMILY_VALUES = 2**24
 FEWEST_BRIDGES = 3  # fewer materials, such as one pool, can't show how a batch's effect varies between samples
@@ -15,14 +16,16 @@ RANK = 30  # latent dimensions; the field's habit, past which components are mos
 TREND_DEGREE = 3  # a cubic in a gene's level follows background at one end and saturation at the other
 
 # The bulk model
-ON_OFF_SEPARATION = 5.0  # SDs between a gene's low and high values; halving a normal gene gives under 3
+ON_OFF_SEPARATION = 7.0  # SDs between a gene's low and high values; halving a normal gene gives under 3
 STRAY_AT_FLOOR = 0.02  # with this share of a gene's values at the floor, its target leans halfway to them
-TYPE_ROWS = 2000  # samples whose neighbours show whether the batches hold types in different shares
+TYPES = 3  # along the gap between batches: one that each has more of, and the rest between them
+POOLED_SHARES = 0.2  # of a batch's shares of types are those of all, as a type of one batch alone is a shift
 CLEAR_ODDS = 20.0  # of an effect, for each batch that had a chance to show one, from which it is reported as found
 OUTSIDE_DRAWS = 60  # genes are correlated, so all that lies outside the leading axes weighs as this many draws
 AXIS_SCALES = ((1.0, 0.8), (30.0, 0.2))  # scale and weight: an effect picks a few axes, not all alike
 ODD_SAMPLE = 3.0  # a sample with this times the median residual SD is spoilt, and tells nothing of its batch's spread
 EFFECT_ODDS = 9.0  # of some effect against none, beforehand: real batches nearly always differ a little
+COMMON_TIES = 0.005  # of pairs of samples share a value in logs of counts, and in values with one or two decimals
 FOLDS = 8  # to measure each axis's variance on samples that didn't choose it
 NOISE_ROWS = 300  # residuals that give the axes; with more samples than this, little is shrunk anyway
 PERMUTATIONS = 40  # give a null's mean and variance, not its tail, so few are enough

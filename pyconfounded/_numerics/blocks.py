@@ -21,8 +21,8 @@ def cut(stop: int, size: int, *, start: int = 0) -> list[slice]:
     return [slice(first, last) for first, last in pairwise(edges)]
 
 
-def row_blocks(shape: tuple[int, ...], values: int = BLOCK_VALUES) -> list[slice]:
-    return cut(shape[0], values // max(shape[1], 1))
+def row_blocks(shape: tuple[int, ...], values: int | None = None) -> list[slice]:
+    return cut(shape[0], (values or BLOCK_VALUES) // max(shape[1], 1))
 
 
 def column_blocks(shape: tuple[int, ...]) -> list[slice]:

@@ -32,7 +32,10 @@ def product(tall: Tensor, other: Tensor) -> Tensor:
 
 
 def principal_axes(centred: Tensor, rank: int, generator: torch.Generator, *more_rows: Tensor) -> Tensor:
-    """Leading right singular vectors by subspace iteration; torch's own draws on the global random state."""
+    """Leading right singular vectors by subspace iteration.
+
+    torch's own draws on the global random state, and needs `more_rows` copied in. scikit-learn's has no GPU path.
+    """
     parts = (centred, *more_rows)
     pieces = [piece for part in parts for piece in part.split(len(part) if part.is_cuda else RUN)]
     basis = normal(generator, centred, centred.shape[1], min(rank + 10, sum(map(len, parts)), centred.shape[1]))

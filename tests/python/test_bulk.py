@@ -105,7 +105,7 @@ def test_a_batch_that_no_bridge_reaches_is_left_and_named():
 @pytest.mark.parametrize(
     ("settings", "taken", "reason"),
     [
-        ({"n_samples": 60}, "same", "bulk experiment"),
+        ({"n_samples": 60, "n_types": 1}, "same", "bulk experiment"),
         ({"n_samples": 200, "scale": "counts"}, "different", "single cells"),
         ({"n_samples": 200, "imbalance": 0.6}, "different", "distinct types"),
     ],

@@ -128,7 +128,6 @@ def test_real_depmap(data_folder):
 @pytest.mark.parametrize("answer", [b"", b"<html>Try later</html>"])
 def test_an_answer_that_is_no_table_is_never_cached(tmp_path, monkeypatch, answer):
     monkeypatch.setattr(pooch, "HTTPDownloader", lambda: lambda _, target, __: Path(target).write_bytes(answer))
-    (tmp_path / "e.csv").write_bytes(answer)
     with pytest.raises(OSError, match="sent no table"):
         _files.download("e.csv", "https://example.invalid/e.csv", None, tmp_path)
     assert not list(tmp_path.iterdir())

@@ -37,6 +37,7 @@ def test_a_bounded_sample_covers_a_small_batch(monkeypatch):
     adata = pc.datasets.simulate(3000, 100, n_batches=3)
     adata = adata[(adata.obs["batch"] != "batch2") | (np.arange(3000) < 120)]
     monkeypatch.setattr(sampling, "FIT_ROWS", 280)
+    monkeypatch.setattr(sampling, "BULK_VALUES", 280)
     model = pc.Confounded()
     fixed = model.fit_transform(adata.X, batch=adata.obs["batch"])
     fitted = model.diagnostics_["batches"].set_index("batch")["fitted_samples"]

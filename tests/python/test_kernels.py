@@ -11,7 +11,7 @@ import torch
 import pyconfounded as pc
 from pyconfounded._method.cells.hurdle import decoder
 from pyconfounded._method.cells.rows import Rows
-from pyconfounded._numerics import draws, entries, pieces
+from pyconfounded._numerics import blocks, draws, entries, pieces
 
 
 @pytest.fixture
@@ -60,7 +60,7 @@ def test_the_quick_bound_misses_no_zero_that_is_filled(spread, without_kernels):
     detection = decoder.Detection(decoder.Linear(*(term * spread for term in terms)), torch.ones(300))
     values, none = (torch.rand(400, 300, generator=generator) < 0.1).float(), torch.zeros(400, 0)
     rows = Rows(torch.arange(400) // 100, none, none, none, none, draws.detection_keys(values))
-    given = values, decoder.Inputs(features, nuisance, features[:, 0]), rows, None, draws.gene_keys(300, 0, none.device)
+    given = values, decoder.Inputs(features, nuisance, features[:, 0]), rows, draws.gene_keys(300, 0, none.device)
     at, _, goal, drawn = detection.predict(*given)
     without_kernels()
     exact, _, exact_goal, exact_drawn = detection.predict(*given)
@@ -95,8 +95,8 @@ def test_detection_keys_are_the_row_keys_of_the_pattern(seed):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_pieces_join_to_the_whole(seed, monkeypatch):
-    monkeypatch.setattr(pieces, "PIECE_VALUES", 40)
-    monkeypatch.setattr(pieces, "STRIP", (7, 7))
+    monkeypatch.setattr(blocks, "PIECE_VALUES", 40)
+    monkeypatch.setattr(blocks, "STRIP", (7, 7))
     values = sparse(seed, 1)
     groups = (values[:, 0] > 0).long()
     assert torch.equal(pieces.by_rows(lambda part: part.amax(1), values), values.amax(1))

@@ -1,11 +1,14 @@
 """What earlier releases stored still opens, and does what it did."""
 
+import json
+import re
 from pathlib import Path
 
 import anndata as ad
 import numpy as np
 import pytest
 from helpers import dense
+from safetensors import safe_open
 
 import pyconfounded as pc
 
@@ -71,3 +74,42 @@ def test_format_1_still_opens():
     assert np.isclose(dense(fixed), dense(stored.layers["confounded"]), atol=1e-2).mean() > 0.999
     assert stored.uns["confounded"]["version"] == 1
     assert stored.uns["confounded"]["diagnostics"]["moved"] == model.diagnostics_["moved"]
+
+
+@pytest.mark.parametrize("path", ["v1/sparse", "v1/reference", "v2/linear", "v2/latent", "v2/adapted"])
+def test_an_old_model_learns_a_new_batch_and_is_saved_again(path, tmp_path):
+    stored = ad.read_h5ad(FIXTURES / f"{path}.h5ad")
+    roles = stored.uns.get("design", {"batch": ["batch"]})
+    design = {role: stored.obs[list(columns)] for role, columns in roles.items()}
+    model = pc.Confounded.load(FIXTURES / f"{path}.safetensors")
+    before = dense(model.transform(stored.X, **design))
+    values = before * np.random.default_rng(0).lognormal(0, 0.1, stored.n_vars).astype(np.float32)
+    new = design | {"batch": ["later"] * len(values)}
+    model.adapt(values, **new).save(tmp_path / "again")
+    model = pc.Confounded.load(tmp_path / "again")
+    np.testing.assert_array_equal(dense(model.transform(stored.X, **design)), before)
+    fixed = dense(model.transform(values, **new))
+    assert np.std((fixed - before).mean(0)) < 0.6 * np.std((values - before).mean(0))
+
+
+def _entries(node):
+    if isinstance(node, dict):
+        return set(node).union(*(_entries(value) for name, value in node.items() if name != "weights"))
+    return set().union(*map(_entries, node)) if isinstance(node, list) else set()
+
+
+@pytest.mark.parametrize(
+    ("data", "options"),
+    [
+        ({"n_samples": 40}, {}),
+        ({"n_samples": 400, "scale": "counts"}, {}),
+        ({"n_samples": 40}, {"method": pc.Paper(iterations=2)}),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*has collapsed")
+def test_the_docs_name_every_entry_of_a_model(data, options, tmp_path):
+    pc.pp.confounded(pc.datasets.simulate(n_genes=60, **data), save_model=tmp_path / "model", **options)
+    with safe_open(tmp_path / "model", "np") as file:
+        model = json.loads(file.metadata()["document"])["model"]
+    documented = re.findall(r"`(\w+)`", (Path(__file__).parents[2] / "docs" / "formats.md").read_text())
+    assert _entries(model) - set(documented) == {"tensor"}

@@ -1,7 +1,10 @@
 """Whether a gap along the axes that vary inside batches is a batch effect, or a different mix of sample types.
 
-An effect displaces every sample, so removing it brings samples nearer to those of other batches. If the batches only
-hold the same types in different shares, removing their gap pulls like samples apart.
+Along the gap, samples follow a mixture of a few types, of which each batch has its own shares:
+
+    x ~ sum_k share[b, k] N(centre[k], variance[b])
+
+If the gap is an effect, the batches' types line up once it is removed. If it is their mix, they line up as they are.
 """
 
 import math
@@ -9,23 +12,34 @@ import math
 import torch
 from torch import Tensor
 
+from ..._numerics.pieces import group_means
 from .. import settings
 from .posterior import belief
 
-
-def _log_distances(points: Tensor, batch: Tensor, noise: Tensor) -> Tensor:
-    """Each sample's log squared distance to the nearest one of another batch."""
-    squares = torch.cdist(points, points).square().masked_fill(batch[:, None] == batch, torch.inf)
-    return (squares.amin(dim=1) + noise).log()
+EM_ROUNDS = 60
 
 
-def uneven_types(*, aligned: Tensor, unaligned: Tensor, batch: Tensor) -> float:
-    """The belief, from 0 to 1, that the gap is a mix of types. The points are samples x axes, without it and with it.
+def _log_likelihood(points: Tensor, batch: Tensor) -> Tensor:
+    """Of the mixture, fitted to points on a line."""
+    low, high = points.quantile(points.new_tensor([0.05, 0.95]))
+    centres = low + (high - low) * torch.linspace(0, 1, settings.TYPES, device=points.device)
+    least_variance = 1e-3 * points.var() + 1e-30
+    variance = points.var() / settings.TYPES**2 + least_variance
+    sizes = batch.bincount()[:, None]
+    shares = points.new_full((len(sizes), settings.TYPES), 1 / settings.TYPES)
+    for _ in range(EM_ROUNDS):
+        fits = shares.log()[batch] - ((points[:, None] - centres).square() / variance + variance.log()) / 2
+        members = fits.softmax(dim=1)
+        centres = (points / variance.flatten()) @ members / (members / variance).sum(dim=0).clamp_min(1e-30)
+        squares = (members * (points[:, None] - centres).square()).sum(dim=1, keepdim=True)
+        own = group_means(squares, batch).lerp(squares.mean(), settings.TYPES / (sizes + settings.TYPES))
+        variance = own[batch] + least_variance
+        shares = group_means(members, batch).lerp(members.mean(dim=0), settings.POOLED_SHARES)
+    return fits.logsumexp(dim=1).sum()
 
-    Both are scored by the nearest-neighbour estimate of each sample's density among the other batches.
-    """
-    if len(batch.unique()) < 2:
-        return 0.0
-    noise = 1e-6 * aligned.var(dim=0).sum() + 1e-30
-    evidence = _log_distances(aligned, batch, noise) - _log_distances(unaligned, batch, noise)
-    return float(belief(evidence.sum() - math.log(settings.EFFECT_ODDS)))
+
+def uneven_types(*, aligned: Tensor, gaps: Tensor, batch: Tensor) -> float:
+    """The belief, from 0 to 1, that the gaps are a mix of types. `aligned` places each sample without its gap."""
+    lines_up = _log_likelihood(aligned + gaps, batch) - _log_likelihood(aligned, batch)
+    beyond_luck = (gaps.square().sum() / (aligned.var() + 1e-30) - batch.max()) / 2
+    return float(belief(lines_up.minimum(beyond_luck) - math.log(settings.CLEAR_ODDS)))

@@ -74,8 +74,8 @@ class Estimator:
 
         estimates, gene_factors = profiles.by_genes(estimate)
         if (gene_factors > factors).any():
-            return posterior_with_gaps(estimates, gene_factors, noise)
-        return posterior(estimates, factors[:, 0], noise)
+            return posterior_with_gaps(estimates, gene_factors, noise, profiles.ties)
+        return posterior(estimates, factors[:, 0], noise, profiles.ties)
 
 
 def targets_of(design: DesignMatrix, sizes: list[Tensor], whiten: Whitening, reference: int | None) -> list[Target]:

@@ -15,7 +15,6 @@ from ..._numerics.threads import each
 from .. import settings
 from ..basis import Basis
 from ..study import Study
-from ..target import Target
 from . import spread
 from .floor import floors_of
 from .location import Location, fit_location
@@ -80,20 +79,23 @@ class _Residuals:
         once = first_of_each(profiles.units())
         once = once[self.location.trusted[once]]
         trend = trend_basis(profiles.level)
-
-        def measure(strip: Strip) -> tuple[Tensor, Tensor]:
-            residuals = self(strip)
-            total = group_means(residuals.abs() * strip.weight, batch)
-            size = total / group_means(strip.weight, batch).clamp_min(1e-9)
-            return spread.moments(residuals[once], strip.weight[once], batch[once], target), size
-
-        found, size = profiles.by_genes(measure)
         shrinkage = self._shrinkage(key, once, trend, study.generator)
+
+        def measure(strip: Strip) -> tuple[Tensor, Tensor, Tensor]:
+            residuals = self(strip)
+            share = group_means(strip.weight, batch).clamp_min(1e-9)
+            mean = group_means(residuals * strip.weight, batch) / share
+            size = group_means(residuals.abs() * strip.weight, batch) / share
+            moments = spread.moments(residuals[once], strip.weight[once], batch[once], target, shrinkage.unit)
+            return moments, mean, size
+
+        found, mean, size = profiles.by_genes(measure)
         log_gain, skew = shrinkage.log_gain_and_skew(found, target=target, trend=trend)
         # A mix of types, or of a gene's two states, has a spread that follows the mix.
         technical = (1 - self.location.uneven_types[key]) * (1 - profiles.two_states)
         log_gain = log_gain * technical
         skew = skew * technical
+        self.location.shifts[key] += mean * -torch.expm1(-log_gain.clamp_min(0))  # a gain widens no gap that was left
         self.fitted.append((log_gain.exp(), skew, size))
         held = group_means(profiles.design.groups, batch) > 0
         return KeyEffect(
@@ -117,6 +119,7 @@ class _Residuals:
             target=self.location.targets[key],
             trend=trend[::every],
             log_odds=self.location.log_odds[key],
+            ties=self.profiles.ties,
             generator=generator,
         )
 

@@ -16,11 +16,9 @@ from ..._core.floors import PILE
 
 def floors_of(logs: Tensor, *, has_floor: bool) -> Tensor:
     """Samples x 1. A sample has a floor of its own if many of its values tie at its least one, as after voom."""
-    if has_floor:
-        return logs.new_zeros(len(logs), 1)
     least = logs.nan_to_num(torch.inf).amin(dim=1, keepdim=True)
     ties = (logs == least).sum(dim=1, keepdim=True) - 1
-    return torch.where(ties > max(PILE * logs.shape[1], 2), least, -torch.inf)
+    return torch.where(ties > max(PILE * logs.shape[1], 2), least, 0 if has_floor else -torch.inf)
 
 
 def response(height: Tensor) -> Tensor:

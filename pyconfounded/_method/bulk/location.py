@@ -14,7 +14,7 @@ from .composition import uneven_types
 from .effects import Estimator, full_model, subject_ratio, targets_of
 from .least_squares import Whitening
 from .noise import Noise
-from .posterior import Posterior
+from .posterior import Posterior, belief
 from .profiles import Profiles, Strip
 
 
@@ -79,7 +79,8 @@ def fit_location(profiles: Profiles, study: Study) -> Location:
 def _nothing(estimator: Estimator, profiles: Profiles) -> Posterior:
     """Without residuals, no effect can be told from noise."""
     zeros = estimator.solver.new_zeros(len(estimator.solver), len(profiles.genes))
-    return Posterior(mean=zeros, on_axes=zeros[:, :0], log_odds=zeros[:, 0], signature=zeros[:, 0] * torch.nan)
+    even = zeros[:, 0]
+    return Posterior(mean=zeros, on_axes=zeros[:, :0], log_odds=even, own_log_odds=even, signature=even * torch.nan)
 
 
 def _by_key(figures: Tensor, moves: Tensor, levels: list[int]) -> list[list[float]]:
@@ -95,19 +96,21 @@ def _leave_uneven_types(
     levels = [len(key) for key in study.levels]
     design = profiles.design
     effects = torch.cat(design.unwanted(levels), dim=1) @ estimator.to_coefficients
-    scores = profiles.summed(lambda strip: strip.values / noise.sd[strip.genes] @ noise.axes[strip.genes])
-    aligned = scores - effects @ (found.mean / noise.sd @ noise.axes)
-    aligned -= design.kept @ (gram_inverse(design.kept) @ (design.kept.T @ aligned))
-    some = torch.randperm(len(aligned), generator=study.generator)[: settings.TYPE_ROWS].to(aligned.device)
     beliefs = []
     for key, batch in enumerate(design.batch.T):
         own = slice(sum(levels[:key]), sum(levels[: key + 1]))
-        gaps = effects[:, own] @ found.on_axes[own]
-        belief = 1.0
+        uneven = 1.0
         if study.options.composition == "auto":
-            belief = uneven_types(aligned=aligned[some], unaligned=(aligned + gaps)[some], batch=batch[some])
-        found.mean[own] -= belief * found.on_axes[own] @ noise.axes.T * noise.sd
-        beliefs.append(belief)
+            main_gap = torch.linalg.svd(effects[:, own] @ found.on_axes[own], full_matrices=False).Vh[0]
+            direction = noise.axes @ main_gap * noise.sd  # unscaled, as a type's markers have large SDs
+            gaps = effects[:, own] @ found.on_axes[own] @ (noise.axes.T @ (noise.sd * direction))
+            aligned = profiles.along(direction) - effects @ (found.mean @ direction)
+            aligned -= design.kept @ (gram_inverse(design.kept) @ (design.kept.T @ aligned))
+            uneven = uneven_types(aligned=aligned, gaps=gaps, batch=batch)
+        off_axes = found.mean[own] - found.on_axes[own] @ noise.axes.T * noise.sd
+        found.mean[own] = found.mean[own].lerp(off_axes * belief(found.own_log_odds[own, None]), uneven)
+        found.log_odds[own] = found.log_odds[own].lerp(found.own_log_odds[own], uneven)
+        beliefs.append(uneven)
     return beliefs
 
 

@@ -24,10 +24,7 @@ def prior_grid(like: Tensor) -> Tensor:
 
 
 def belief(log_odds: Tensor) -> Tensor:
-    """1 - 1 / odds: nearly the chance where that is high, and exactly 0 where the opposite is the likelier.
-
-    The least move would give tied values, such as logs of small counts, a constant for each batch.
-    """
+    """1 - 1 / odds: nearly the chance where that is high, and exactly 0 where the opposite is the likelier."""
     return -torch.expm1(-log_odds.clamp_min(0))
 
 
@@ -38,6 +35,7 @@ class Posterior:
     mean: Tensor  # x genes
     on_axes: Tensor  # x axes: the part of the mean, in scaled genes, that b accounts for outside the trend
     log_odds: Tensor  # of some effect against none
+    own_log_odds: Tensor  # of a against none, whatever b is
     signature: Tensor  # the estimate's squared size outside the axes, over what noise gives
 
 
@@ -62,8 +60,8 @@ class _AxisFits:
         )
 
 
-def posterior(estimates: Tensor, factors: Tensor, noise: Noise) -> Posterior:
-    """`estimates` is estimates x genes, and `factors` has v for each."""
+def posterior(estimates: Tensor, factors: Tensor, noise: Noise, ties: float) -> Posterior:
+    """`estimates` is estimates x genes, and `factors` has v for each. `ties` is that of the `Profiles`."""
     errors = factors.sqrt()[:, None]
     terms = noise.trend_terms
     rest = estimates / noise.sd / errors
@@ -77,6 +75,7 @@ def posterior(estimates: Tensor, factors: Tensor, noise: Noise) -> Posterior:
     ratio = grid[:, None] + grid  # outside the axes, of the prior's variance to the noise's
     draws = min(settings.OUTSIDE_DRAWS, dimensions)
     log_odds = torch.zeros_like(signature)
+    own_log_odds = torch.zeros_like(signature)
     on_axes = torch.zeros_like(scores)
     for at, own in enumerate(scores):
         trend = _AxisFits.of(own[:terms], noise.variances[:terms], a=a, b=grid)
@@ -85,6 +84,7 @@ def posterior(estimates: Tensor, factors: Tensor, noise: Noise) -> Posterior:
         without_effect = fits[0, 0] + trend.log_likelihood[0, 0]
         fits = fits + trend.log_likelihood.logsumexp(dim=1, keepdim=True)
         log_odds[at] = fits.flatten().logsumexp(dim=0) - 3 * math.log(len(grid)) - without_effect
+        own_log_odds[at] = fits.flatten().logsumexp(dim=0) - math.log(len(grid)) - fits[0].logsumexp(dim=0)
         weights = fits.flatten().softmax(dim=0).view_as(fits)
         trend_weights = weights.sum(dim=1, keepdim=True) * trend.log_likelihood.softmax(dim=1)
         on_axes[at, terms:] = own[terms:] * torch.einsum("ab,abj->j", weights, axes.effect - axes.own_effect)
@@ -92,12 +92,13 @@ def posterior(estimates: Tensor, factors: Tensor, noise: Noise) -> Posterior:
         own[terms:] *= torch.einsum("ab,abj->j", weights, axes.effect)
         rest[at] *= (weights * ratio / (1 + ratio)).sum()
 
-    believed = errors * belief(log_odds + math.log(settings.EFFECT_ODDS))[:, None]
+    odds = log_odds[:, None] + math.log(settings.EFFECT_ODDS)
+    believed = errors * odds.sigmoid().lerp(belief(odds), ties)
     mean = rest.addmm_(scores, noise.axes.T).mul_(noise.sd).mul_(believed)
-    return Posterior(mean=mean, on_axes=on_axes * believed, log_odds=log_odds, signature=signature)
+    return Posterior(mean, on_axes * believed, log_odds=log_odds, own_log_odds=own_log_odds, signature=signature)
 
 
-def posterior_with_gaps(estimates: Tensor, factors: Tensor, noise: Noise) -> Posterior:
+def posterior_with_gaps(estimates: Tensor, factors: Tensor, noise: Noise, ties: float) -> Posterior:
     """`factors` has a v for each gene too, which is larger where values are missing.
 
     Such a gene is shrunk as the median gene is, and then by its own excess.
@@ -105,7 +106,7 @@ def posterior_with_gaps(estimates: Tensor, factors: Tensor, noise: Noise) -> Pos
     usual = factors.median(dim=1, keepdim=True).values
     usual = usual.minimum(factors.amin(dim=1, keepdim=True) * 1e3)  # most genes may be unmeasured
     excess = (factors / usual).clamp(1, 1e30)
-    result = posterior(estimates / excess.sqrt(), usual[:, 0], noise)
+    result = posterior(estimates / excess.sqrt(), usual[:, 0], noise, ties)
     kept = (1 - 1 / result.signature[:, None].clamp_min(1)).clamp_min(1e-6)
     result.mean *= excess.sqrt() / (kept + (1 - kept) * excess)
     return result

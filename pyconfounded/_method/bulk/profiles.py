@@ -9,6 +9,7 @@ from torch import Tensor
 from ..._core.coding import DesignMatrix
 from ..._numerics import blocks
 from ..._numerics.pieces import by_columns, group_means, sum_over_columns
+from .. import settings
 from ..absent import absent_genes
 from ..study import Study
 from .floor import floors_of
@@ -33,6 +34,7 @@ class Profiles:
     threshold: Tensor  # under which it is
     step: Tensor  # that lifts an off value to the on state
     lost_weight: Tensor  # of an off value
+    ties: float  # 1 if samples often share a value, which the least move would turn into a constant for each batch
     design: DesignMatrix  # of the rows that a strip has, as is the next
     subject: Tensor
     rows: Tensor | None = None  # the samples that a strip has, if not all
@@ -45,6 +47,7 @@ class Profiles:
         genes = (~study.skipped | study.skipped.all()).nonzero()[:, 0]
         absent = [(batch, absent_genes(logs, batch)[:, genes]) for batch in design.batch.T if study.has_floor]
         zeros = logs.new_zeros(len(genes))
+        floors = [floors_of(logs[rows], has_floor=study.has_floor) for rows in blocks.row_blocks(logs.shape)]
         plain = cls(
             logs=logs,
             batch=design.batch[:, 0],
@@ -55,13 +58,13 @@ class Profiles:
             threshold=zeros,
             step=zeros,
             lost_weight=zeros,
+            ties=_ties(logs, torch.cat(floors)),
             design=design,
             subject=study.subject,
         )
         measured = by_columns(lambda part, at: OnOff.measure(*plain._weighted(part, at), plain.batch), logs, genes)
         states = OnOff(*measured)
         chance = states.chance()
-        floors = [floors_of(logs[rows], has_floor=study.has_floor) for rows in blocks.row_blocks(logs.shape)]
         lifted = replace(
             plain,
             two_states=chance,
@@ -113,6 +116,10 @@ class Profiles:
     def summed(self, work: Callable[[Strip], Tensor]) -> Tensor:
         return sum_over_columns(lambda logs, genes: work(self._strip(logs, genes)), self.logs, self.genes)
 
+    def along(self, direction: Tensor) -> Tensor:
+        """Each sample's product with a vector of the genes."""
+        return self.summed(lambda strip: strip.values @ direction[strip.genes])
+
     def only(self, chosen: Tensor) -> "Profiles":
         """The samples of a mask."""
         subject = self.subject[chosen].unique(return_inverse=True)[1]
@@ -144,6 +151,17 @@ class Profiles:
         if len(self.genes) == self.logs.shape[1]:
             return table
         return table.new_zeros(len(table), self.logs.shape[1]).index_copy_(1, self.genes, table)
+
+
+def _ties(logs: Tensor, floors: Tensor) -> float:
+    """From how often a value above the floor equals the next sample's."""
+
+    def counts(part: Tensor, _: slice) -> Tensor:
+        above = (part > floors)[1:]
+        return torch.stack([(above & (part[1:] == part[:-1])).sum(), above.sum()])
+
+    tied, values = sum_over_columns(counts, logs).tolist()
+    return min(tied / max(values, 1) / settings.COMMON_TIES, 1.0)
 
 
 def first_of_each(codes: Tensor) -> Tensor:
