@@ -40,7 +40,7 @@ names, or a data frame. Values that are named after the samples are matched by n
 \item{protect}{Columns whose effect must stay, given as \code{batch} is. Numbers are amounts, and anything else groups.
 Or a formula over the sample columns, such as \code{~ condition + age}, or a model matrix, as ComBat's \code{mod}.}
 
-\item{remove}{Continuous confounders to take out, given as \code{batch} is.}
+\item{remove}{Continuous confounders to take out, given as \code{batch} is. One batch is then enough.}
 
 \item{ref.batch}{A batch that stays as it is. The others move to it.}
 
@@ -70,8 +70,8 @@ object it is a layer of the default assay, \code{"data"} unless given, or anothe
 that \code{\link[=set.seed]{set.seed()}} makes the call repeatable.}
 
 \item{composition}{\code{"same"}: given \code{protect}, the batches hold the same kinds of sample, so their whole difference
-goes. \code{"different"}: only what shared states support is moved. \code{"auto"} takes the first for a bulk experiment and
-the second for cells, and says so.}
+goes. \code{"different"}: only what shared states support is moved. \code{"auto"} takes the second for cells. For bulk
+samples it takes the first, unless they fall into types that the batches hold in different shares.}
 
 \item{replicates}{One column, given as \code{batch} is. Samples that share a value are the same material: bridges, pooled
 controls or technical replicates. Other samples have a value of their own, or \code{NA}.}
