@@ -103,10 +103,13 @@ class Shrinkage:
 
     def log_gain_and_skew(self, found: Tensor, *, target: Target, trend: Tensor) -> tuple[Tensor, Tensor]:
         """Each is batches x genes. `found` has the `moments` of all genes."""
-        log_sd, skew = _parts(found, trend).mul_(self.share[..., None]).sum(dim=0)
-        # The target's precision is the mean of the batches', so a clean batch is not made as noisy as the others.
+        parts = _parts(found, trend).mul_(self.share[..., None])
+        log_sd, skew = parts.sum(dim=0)
+        # A spread that like genes share is noise, of which the target has the batches' mean precision, so that a clean
+        # batch is not made as noisy as the others. The rest is a gene's scale, of which it has their mean.
+        log_noise = parts[0, 0].clamp(-MOST_NOISE, MOST_NOISE)
         mix = target.mix.clamp_min(0)
-        excess_precision = mix @ (-2 * log_sd.clamp(-MOST_NOISE, MOST_NOISE)).expm1() / mix.sum(dim=1, keepdim=True)
-        log_gain = -log_sd - excess_precision.log1p() / 2
+        mix = mix / mix.sum(dim=1, keepdim=True)
+        log_gain = (mix @ (log_sd - log_noise).expm1()).log1p() - (mix @ (-2 * log_noise).expm1()).log1p() / 2 - log_sd
         log_gain -= 1.5 * self.variance[:, None]  # the gain with the least expected squared error, if its log is normal
         return log_gain, skew.clamp(-MOST_SKEW, MOST_SKEW)
