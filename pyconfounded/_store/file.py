@@ -13,7 +13,7 @@ from torch import Tensor
 from .._core.devices import to_device
 from .._core.files import PathLike, atomic
 from . import format_3
-from .old import format_1, format_2
+from .frozen import format_1, format_2
 
 FORMAT = "confounded-model"
 VERSION = "3"

@@ -19,7 +19,7 @@ from .._method.model import Anchors, ResidualModel
 from .._method.study import Part
 from .._paper.model import PaperModel
 from . import cells
-from .old.route import OldRoute
+from .frozen.route import OldRoute
 
 Document = dict[str, Any]
 

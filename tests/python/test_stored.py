@@ -83,13 +83,15 @@ def test_an_old_model_learns_a_new_batch_and_is_saved_again(path, tmp_path):
     design = {role: stored.obs[list(columns)] for role, columns in roles.items()}
     model = pc.Confounded.load(FIXTURES / f"{path}.safetensors")
     before = dense(model.transform(stored.X, **design))
-    values = before * np.random.default_rng(0).lognormal(0, 0.1, stored.n_vars).astype(np.float32)
+    rates = np.random.default_rng(0).lognormal(0, 1, stored.n_vars)
+    values = before * rates if before.max() > 50 else np.log1p(np.expm1(before) * rates)
     new = design | {"batch": ["later"] * len(values)}
     model.adapt(values, **new).save(tmp_path / "again")
     model = pc.Confounded.load(tmp_path / "again")
     np.testing.assert_array_equal(dense(model.transform(stored.X, **design)), before)
     fixed = dense(model.transform(values, **new))
-    assert np.std((fixed - before).mean(0)) < 0.6 * np.std((values - before).mean(0))
+    gaps = [np.log1p(each.mean(0)) - np.log1p(before.mean(0)) for each in (fixed, values)]
+    assert np.std(gaps[0]) < 0.6 * np.std(gaps[1])
 
 
 def _entries(node):

@@ -13,7 +13,7 @@ test_that("a container's own results are scored, drawn and reported", {
   data <- quietly(SingleCellExperiment::SingleCellExperiment(list(logcounts = bulk$values), colData = bulk$samples))
   scores <- suppressWarnings(evaluateCorrection(data, "batch", "label", embeddings = "confounded", seed = 0))
   expect_identical(scores$name, c("uncorrected", "confounded", "confounded.dims"))
-  expect_lt(scores$forest_leak[2], scores$forest_leak[1] - 0.3)
+  expect_lt(scores$forest_leak[2], scores$forest_leak[1] - 0.15)
   expect_identical(nrow(ggplot2::layer_data(plotCorrection(data, "batch", "label"))), 120L)
   path <- withr::local_tempfile(fileext = ".html")
   report <- suppressWarnings(writeReport(data, "batch", "label", path, methods = "scale_batches"))

@@ -55,7 +55,7 @@ def fit_location(profiles: Profiles, study: Study) -> Location:
     found = _nothing(estimator, profiles) if noise is None else estimator.shrunk(used, model, noise)
 
     uneven = [0.0] * len(levels)
-    if noise is not None and not from_bridges and study.options.composition != "same":
+    if noise is not None and len(noise.variances) and not from_bridges and study.options.composition != "same":
         uneven = _leave_uneven_types(found, used, estimator, noise, study)
     targets = targets_of(used.design, sizes, whiten, study.reference)
     coefficients = estimator.to_coefficients @ found.mean
