@@ -32,7 +32,11 @@
 #'   samples it takes the first, unless they fall into types that the batches hold in different shares.
 #' @param replicates One column, given as `batch` is. Samples that share a value are the same material: bridges, pooled
 #'   controls or technical replicates. Other samples have a value of their own, or `NA`.
-#' @param zeros With `"keep"`, no zero is filled and no value becomes zero.
+#' @param zeros With `"keep"`, no count is rounded down to zero, and `hide` fills no zero and makes none.
+#' @param hide For cells: redraw values, zeros too, until a classifier can hardly tell the batch. Each value gets less
+#'   exact.
+#' @param strength How readily a gap between batches of cells counts as technical. Near 0 little moves, and a large one
+#'   nears `composition = "same"`.
 #' @param skip.genes Genes that come back as they went in: names, positions or a logical for each row.
 #' @param n.comps The embedding's dimensions. The default is 30, or fewer in a small set.
 #' @param use.dimred The name of a reduced dimension of `x`: correct that, in all its dimensions, and no genes.
@@ -52,7 +56,7 @@ confounded <- function(x, batch = "batch", protect = NULL, remove = NULL, ref.ba
                        paper = list(), scale = "auto", output = "both", subset.row = NULL, assay.type = NULL,
                        name = "confounded", save.model = NULL, device = NULL, seed = NULL,
                        composition = "auto", replicates = NULL, zeros = "auto", skip.genes = NULL, n.comps = NULL,
-                       use.dimred = NULL, model = NULL) {
+                       use.dimred = NULL, model = NULL, hide = FALSE, strength = 1) {
   given <- if (!is.null(use.dimred)) list(given = .embedding(x, use.dimred))
   values <- if (is.null(given)) .values(x, assay.type) else t(given$given)
   .checkName(x, name, c(assay.type, use.dimred))
@@ -73,7 +77,7 @@ confounded <- function(x, batch = "batch", protect = NULL, remove = NULL, ref.ba
     protect = design$names$protect, remove = design$names$remove, reference = .label(ref.batch), method = method,
     paper = paper, scale = scale, output = output, mask_var = .geneMask(subset.row, values),
     save_model = .path(save.model), device = device, random_state = .seed(seed), composition = composition,
-    replicates = .single(design$names$replicates, "replicates"), zeros = zeros,
+    replicates = .single(design$names$replicates, "replicates"), zeros = zeros, hide = hide, strength = strength,
     skip_genes = .geneMask(skip.genes, values, "skip.genes"), n_comps = .wholeOrNull(n.comps, "n.comps")
   )
   .store(x, values, name, result)

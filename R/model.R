@@ -45,7 +45,8 @@
 #' @export
 fitModel <- function(x, batch = "batch", protect = NULL, remove = NULL, ref.batch = NULL, method = "residual",
                      paper = list(), scale = "auto", subset.row = NULL, assay.type = NULL, device = NULL, seed = NULL,
-                     composition = "auto", replicates = NULL, zeros = "auto", skip.genes = NULL, n.comps = NULL) {
+                     composition = "auto", replicates = NULL, zeros = "auto", skip.genes = NULL, n.comps = NULL,
+                     hide = FALSE, strength = 1) {
   values <- .values(x, assay.type)
   design <- .design(x, values, batch = batch, protect = protect, remove = remove, replicates = replicates)
   path <- withr::local_tempfile()
@@ -54,7 +55,7 @@ fitModel <- function(x, batch = "batch", protect = NULL, remove = NULL, ref.batc
     protect = design$names$protect, remove = design$names$remove, reference = .label(ref.batch), method = method,
     paper = paper, scale = scale, mask_var = .geneMask(subset.row, values), device = device,
     random_state = .seed(seed), composition = composition,
-    replicates = .single(design$names$replicates, "replicates"), zeros = zeros,
+    replicates = .single(design$names$replicates, "replicates"), zeros = zeros, hide = hide, strength = strength,
     skip_genes = .geneMask(skip.genes, values, "skip.genes"), n_comps = .wholeOrNull(n.comps, "n.comps")
   )
   .model(path, facts)

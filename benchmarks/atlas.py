@@ -11,7 +11,7 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
-from common import seconds
+from harness import seconds
 from peak import apart
 
 import pyconfounded as pc

@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from common import SHARED, scores, sets, show, studies, truth
+from harness import SHARED, scores, sets, show, studies, truth
 from scipy.spatial.distance import pdist
 
 import pyconfounded as pc

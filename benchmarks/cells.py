@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 from anndata import AnnData
-from common import columns, planted_donors, scores, sets, show, studies, truth
+from harness import columns, planted_donors, scores, sets, show, studies, truth
 
 import pyconfounded as pc
 
@@ -24,7 +24,7 @@ def truths() -> None:
 
 def zeros() -> None:
     values, batch, _, real = studies.thinned("kang_8donors", False, 0)
-    fixed = {mode: pc.Confounded(zeros=mode).fit_transform(values, batch=batch) for mode in ("auto", "keep")}
+    fixed = {f"hide={hide}": pc.Confounded(hide=hide).fit_transform(values, batch=batch) for hide in (False, True)}
     errors = {name: scores.truth_error(real, sets.dense(x)) for name, x in {"uncorrected": values, **fixed}.items()}
     show(pd.DataFrame(errors, ["Error per value"]))
 

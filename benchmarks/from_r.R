@@ -4,7 +4,7 @@ invisible(simulateBatches(10, 10)) # starts Python
 python <- reticulate::py_run_string("
 import sys; sys.path.append('benchmarks')
 import pyconfounded as pc
-from common import planted_donors, seconds
+from harness import planted_donors, seconds
 adata = planted_donors()
 slots, batch = dict(i=adata.X.indices, p=adata.X.indptr, x=adata.X.data), list(adata.obs['batch'])
 def own(): return seconds(lambda: pc.pp.confounded(adata))

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from common import seconds, zscores
+from harness import seconds, zscores
 from peak import apart
 
 import pyconfounded as pc

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from common import columns, planted_donors, referee, scores, seconds, sets, show, studies
+from harness import columns, planted_donors, referee, scores, seconds, sets, show, studies
 from sklearn.metrics import roc_auc_score
 from sklearn.neighbors import KNeighborsClassifier
 

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from common import columns, referee, scores, scvi_model, sets, show
+from harness import columns, referee, scores, scvi_model, sets, show
 from scib_metrics.benchmark import Benchmarker
 from sklearn.decomposition import PCA
 
@@ -17,8 +17,8 @@ import pyconfounded as pc
 Result = tuple[np.ndarray, np.ndarray | None]  # genes, and an embedding if the method has its own
 
 
-def confounded(adata: AnnData) -> Result:
-    pc.pp.confounded(adata)
+def confounded(adata: AnnData, hide: bool = False) -> Result:
+    pc.pp.confounded(adata, hide=hide)
     return adata.layers["confounded"], adata.obsm["X_confounded"]
 
 
@@ -44,6 +44,7 @@ def scvi(adata: AnnData) -> Result:
 METHODS = {
     "Uncorrected": lambda adata: (adata.X, None),
     "Confounded": confounded,
+    "Hidden": lambda adata: confounded(adata, hide=True),
     "ComBat": lambda adata: (referee.combat(adata), None),
     "Harmony": lambda adata: (referee.harmony(adata), None),
     "Scanorama": scanorama,

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from common import columns, referee, scores, sets, show
+from harness import columns, referee, scores, sets, show
 
 import pyconfounded as pc
 

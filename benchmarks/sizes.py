@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
-from common import SHARED, sets, show, truth
+from harness import SHARED, sets, show, truth
 
 SIZES = 3, 4, 6, 10, 20, 50, 149, 151, 499, 501, 1000  # samples a batch
 GENES = 500

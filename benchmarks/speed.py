@@ -3,7 +3,7 @@
 import sys
 
 import numpy as np
-from common import planted_donors, referee, scvi_model, seconds
+from harness import planted_donors, referee, scvi_model, seconds
 
 import pyconfounded as pc
 

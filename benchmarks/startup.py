@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from common import seconds
+from harness import seconds
 
 COMMANDS = (
     [sys.executable, "-m", "pyconfounded", "correct", "counts.csv", "--samples", "sheet.csv"],

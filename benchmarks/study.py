@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from common import SHARED, show, tcga, zscores
+from harness import SHARED, show, tcga, zscores
 
 import pyconfounded as pc
 

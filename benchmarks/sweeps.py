@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 import pandas as pd
-from common import sets, show
+from harness import sets, show
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.model_selection import cross_val_score
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
-from common import seconds
+from harness import seconds
 from peak import apart
 
 from pyconfounded._io import open_source

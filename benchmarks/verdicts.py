@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from common import referee, sets, show, studies
+from harness import referee, sets, show, studies
 
 import pyconfounded as pc
 from pyconfounded._metrics.permutation import batch_test

@@ -26,7 +26,9 @@ confounded(
   skip.genes = NULL,
   n.comps = NULL,
   use.dimred = NULL,
-  model = NULL
+  model = NULL,
+  hide = FALSE,
+  strength = 1
 )
 }
 \arguments{
@@ -76,7 +78,7 @@ samples it takes the first, unless they fall into types that the batches hold in
 \item{replicates}{One column, given as \code{batch} is. Samples that share a value are the same material: bridges, pooled
 controls or technical replicates. Other samples have a value of their own, or \code{NA}.}
 
-\item{zeros}{With \code{"keep"}, no zero is filled and no value becomes zero.}
+\item{zeros}{With \code{"keep"}, no count is rounded down to zero, and \code{hide} fills no zero and makes none.}
 
 \item{skip.genes}{Genes that come back as they went in: names, positions or a logical for each row.}
 
@@ -86,6 +88,12 @@ controls or technical replicates. Other samples have a value of their own, or \c
 
 \item{model}{A model from \code{\link[=fitModel]{fitModel()}}, or a saved one's path, to map \code{x} onto. Batches that it doesn't know are
 learnt, and the embedding lies in its space. Genes match by name, and may be missing or extra.}
+
+\item{hide}{For cells: redraw values, zeros too, until a classifier can hardly tell the batch. Each value gets less
+exact.}
+
+\item{strength}{How readily a gap between batches of cells counts as technical. Near 0 little moves, and a large one
+nears \code{composition = "same"}.}
 }
 \value{
 The class of \code{x}. A matrix, data frame, \code{DGEList} or \code{EList} holds the corrected values, and the other

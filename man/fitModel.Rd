@@ -25,7 +25,9 @@ fitModel(
   replicates = NULL,
   zeros = "auto",
   skip.genes = NULL,
-  n.comps = NULL
+  n.comps = NULL,
+  hide = FALSE,
+  strength = 1
 )
 
 \method{predict}{confoundedModel}(
@@ -95,11 +97,17 @@ samples it takes the first, unless they fall into types that the batches hold in
 \item{replicates}{One column, given as \code{batch} is. Samples that share a value are the same material: bridges, pooled
 controls or technical replicates. Other samples have a value of their own, or \code{NA}.}
 
-\item{zeros}{With \code{"keep"}, no zero is filled and no value becomes zero.}
+\item{zeros}{With \code{"keep"}, no count is rounded down to zero, and \code{hide} fills no zero and makes none.}
 
 \item{skip.genes}{Genes that come back as they went in: names, positions or a logical for each row.}
 
 \item{n.comps}{The embedding's dimensions. The default is 30, or fewer in a small set.}
+
+\item{hide}{For cells: redraw values, zeros too, until a classifier can hardly tell the batch. Each value gets less
+exact.}
+
+\item{strength}{How readily a gap between batches of cells counts as technical. Near 0 little moves, and a large one
+nears \code{composition = "same"}.}
 
 \item{object, model}{A model.}
 

@@ -54,7 +54,7 @@ class Confounded(TransformerMixin, BaseEstimator):
         A torch device. `None` takes a GPU if there is one.
     random_state
         The seed.
-    composition, replicates, zeros, skip_genes, n_comps
+    composition, replicates, zeros, skip_genes, n_comps, hide, strength
         As for `pp.confounded`. Only `fit` reads the replicates.
 
     Attributes
@@ -86,6 +86,8 @@ class Confounded(TransformerMixin, BaseEstimator):
         zeros: str = "auto",
         skip_genes: Any = None,
         n_comps: int | None = None,
+        hide: bool = False,
+        strength: float = 1.0,
     ) -> None:
         self.batch_key = batch_key
         self.method = method
@@ -101,6 +103,8 @@ class Confounded(TransformerMixin, BaseEstimator):
         self.zeros = zeros
         self.skip_genes = skip_genes
         self.n_comps = n_comps
+        self.hide = hide
+        self.strength = strength
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

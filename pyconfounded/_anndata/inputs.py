@@ -104,3 +104,10 @@ def copy_of(adata: AnnData) -> AnnData:
     """A copy whose matrices are in memory, or lazy in dask where they were."""
     on_disk = [matrix for matrix in (adata.X, *adata.layers.values()) if is_lazy(matrix) and not is_dask(matrix)]
     return adata.to_memory(copy=True) if adata.isbacked or on_disk else adata.copy()
+
+
+def feature_kinds(adata: AnnData) -> list[int] | None:
+    """A code for each feature, where 10x's column names several kinds, such as genes and antibodies."""
+    if "feature_types" not in adata.var or adata.var["feature_types"].nunique() < 2:
+        return None
+    return pd.factorize(adata.var["feature_types"])[0].tolist()

@@ -23,7 +23,7 @@ def check_unused(cause: str, options: Options, names: Sequence[str], **others: A
         name
         for name in names
         if (value := getattr(options, name)) is not defaults[name]
-        and not (isinstance(value, str) and value == defaults[name])
+        and not (isinstance(value, str | int | float) and value == defaults[name])
     ]
     if given := given + [name for name, value in others.items() if value is not None]:
         raise ValueError(f"With {arg(cause)}, leave out {', '.join(map(arg, given))}.")

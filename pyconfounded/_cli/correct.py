@@ -101,6 +101,8 @@ def run(args: Namespace) -> None:
                 zeros=args.zeros,
                 skip_genes=args.skip_genes[0] if len(args.skip_genes) == 1 else args.skip_genes or None,
                 n_comps=args.n_comps,
+                hide=args.hide,
+                strength=args.strength,
                 use_rep=args.use_rep,
                 model=args.model,
             )

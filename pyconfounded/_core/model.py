@@ -44,6 +44,14 @@ class Model(Protocol):
 
 
 @dataclass
+class SplitCluster:
+    """Cells that have hardly a neighbour from another batch."""
+
+    share: float  # of all cells
+    markers: list[int]  # the genes' positions
+
+
+@dataclass
 class Findings:
     """What a fit saw of one batch key, for the user's report."""
 
@@ -53,6 +61,8 @@ class Findings:
     clusters: Tensor
     linked: Tensor  # per batch, whether anything tells its effect from its biology
     uneven_types: float = 0.0  # of bulk samples, the chance that the batches hold types in different shares
+    weights: dict[str, Tensor] = field(default_factory=dict)  # of the cell model, each with a value per batch
+    split: list[SplitCluster] = field(default_factory=list)
 
 
 @dataclass

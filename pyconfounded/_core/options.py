@@ -1,7 +1,7 @@
 """The options of a correction, which every front end shares."""
 
 from dataclasses import dataclass, field, replace
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -36,14 +36,18 @@ class Options:
     zeros: str = "auto"
     skip_genes: Any = None
     n_comps: int | None = None
+    hide: bool = False
+    strength: float = 1.0
     # What this call is to give. A model doesn't store these.
     output: str = "both"
     use_rep: str | None = None
     keep_model: bool = False  # it is saved, or stays in an estimator
+    feature_kinds: list[int] | None = None  # a code for each gene, if some are antibodies or the like
 
     @property
     def stored(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("output", "use_rep", "keep_model")}
+        own = ("output", "use_rep", "keep_model", "feature_kinds")
+        return {name: value for name, value in vars(self).items() if name not in own}
 
     @property
     def fits_genes(self) -> bool:
@@ -65,6 +69,10 @@ class Options:
         most = min(genes, len(design) - 1)
         if self.n_comps is not None and not (isinstance(self.n_comps, Integral) and 1 <= int(self.n_comps) <= most):
             raise ValueError(f"{arg('n_comps')} must be a whole number from 1 to {most:,} for this data.")
+        if not isinstance(self.hide, bool | np.bool_):
+            raise ValueError(f"{arg('hide')} must be true or false.")
+        if not (isinstance(self.strength, Real) and 0 <= float(self.strength) < np.inf):
+            raise ValueError(f"{arg('strength')} must be a number from 0 up. The default is 1.")
         if self.paper:
             self._check_paper(design)
         seed = self.random_state
@@ -79,6 +87,8 @@ class Options:
             mask_var=_mask(self.mask_var, genes),
             skip_genes=_skipped(self.skip_genes, genes, names),
             n_comps=None if self.n_comps is None else int(self.n_comps),
+            hide=bool(self.hide),
+            strength=float(self.strength),
             random_state=int(seed) % 2**32,
         )
 
@@ -92,6 +102,8 @@ class Options:
             "replicates": design.replicates.shape[1],
             "zeros": self.zeros != "auto",
             "n_comps": self.n_comps is not None,
+            "hide": self.hide,
+            "strength": self.strength != 1,
         }
         names = [arg(name) for name, is_given in given.items() if is_given]
         if names:

@@ -12,6 +12,8 @@ from .matrix import Matrix
 FIT_ROWS = 16_000
 ADAPT_ROWS = 4_000  # the 1,500 anchors that they are compared with bound the precision anyway
 FIT_ROWS_PER_BATCH = 80
+CELLS_PER_BATCH = 300
+MOST_CELLS = 40_000
 FIT_VALUES = 2**27
 BULK_VALUES = 2**28  # the bulk model holds one copy of its values, where the cell model holds several
 VALUES_PER_BATCH = 8  # what a batch's column of the design costs, for each sample
@@ -35,6 +37,12 @@ def sample_size(design: Design, genes: int, rows: int | None = None) -> int:
     """About `rows`, or more for many batches, as far as memory allows."""
     wanted = max(rows or FIT_ROWS, FIT_ROWS_PER_BATCH * len(design.combined().categories))
     return min(wanted, max(FIT_VALUES // genes, FEWEST_ROWS))
+
+
+def cell_sample_size(design: Design, stored_per_row: float) -> int:
+    """Enough to place each batch's clusters. The cells are held as they are stored."""
+    wanted = min(max(FIT_ROWS, CELLS_PER_BATCH * len(design.combined().categories)), MOST_CELLS)
+    return min(wanted, max(int(FIT_VALUES / 2 / max(stored_per_row, 1)), FEWEST_ROWS))
 
 
 def bulk_sample_size(design: Design, genes: int) -> int:

@@ -14,7 +14,6 @@ from .._core.model import Fit, Model
 from .._core.scale import Scale
 from .._core.spelling import arg, missing_mark
 
-BELOW_CHANCE = 0.4
 ASSUMPTIONS = {
     "same": "the batches hold the same kinds of sample, so their whole difference goes",
     "different": "only what the batches share can show an effect",
@@ -23,8 +22,6 @@ ASSUMPTIONS = {
 
 def _outcome(diagnostics: dict[str, Any], scale: str) -> str:
     names = listed(diagnostics["batches"]["key"].unique())
-    before = diagnostics["auc_before"]
-    after = diagnostics["auc_after"]
     moved = f"moved by {diagnostics['moved']:.1%} of their variance"
     if not diagnostics["batches"]["linked"].any() and not diagnostics["corrected"]:
         return f"Nothing was corrected, as this data can't tell an effect of {names} from biology."
@@ -39,13 +36,14 @@ def _outcome(diagnostics: dict[str, Any], scale: str) -> str:
         text += " {zeros_filled:.1%} of zeros were filled and {values_zeroed:.1%} of other values zeroed.".format(
             **diagnostics
         )
-    text += f" The batch's AUC on held-out samples, where 0.50 is chance, went from {before:.2f} to "
-    if after < BELOW_CHANCE:
-        return (
-            f"{text}below chance ({after:.2f}). That is no sign of success: removing a batch's mean also removes its "
-            "sampling noise, so the batches agree better than random samples would."
+    split = diagnostics["split_clusters"]
+    if split:
+        text += (
+            "\nThese clusters don't mix with other batches, so each is a batch's own cell type, or is still split: "
+            f"{'; '.join(split[:5])}{f'; and {len(split) - 5} more' * (len(split) > 5)}. If they should mix, raise "
+            f"{arg('strength')}."
         )
-    return f"{text}{after:.2f}."
+    return text
 
 
 def _protected(term: str, design: Design) -> str:

@@ -1,6 +1,7 @@
 """Fit, extend, store and apply a correction."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,17 +9,19 @@ import pandas as pd
 import torch
 
 from .._apply.job import Job
+from .._apply.passes import over_blocks
 from .._core import profile
 from .._core.design import Design
 from .._core.design_checks import check
 from .._core.devices import choose_device, plain_torch, to_device
 from .._core.files import PathLike
 from .._core.genes import GeneMatch
+from .._core.lazy import stored_count
 from .._core.matrix import Matrix, dense_rows
 from .._core.messages import listed, require
 from .._core.model import Fit
 from .._core.options import COMPOSITIONS, Options
-from .._core.sampling import ADAPT_ROWS, Sample, bulk_sample_size, sample_size
+from .._core.sampling import ADAPT_ROWS, Sample, bulk_sample_size, cell_sample_size, sample_size
 from .._core.scale import Scale
 from .._core.spelling import phrase
 from .._core.unlogged import check_logged_alike
@@ -52,10 +55,14 @@ def _fit_residual(data: Data, options: Options, device: torch.device) -> tuple[R
     if options.use_rep is None:
         scale = scale.with_floor(sample.matrix)
     family = method.family_of(sample, data.design, scale, options)
-    if family.name == "bulk" and len(data.design) > size:
+    wanted = bulk_sample_size(data.design, genes)
+    if family.name == "cells":
+        wanted = cell_sample_size(data.design, stored_count(sample.matrix) / len(sample.rows))
+    if min(wanted, len(data.design)) > size:
         del sample
-        sample = data.sample(bulk_sample_size(data.design, genes), options.random_state)
-    return *method.fit(sample, data.design, scale, family, options, device), sample
+        sample = data.sample(wanted, options.random_state)
+    over_all = partial(over_blocks, data.matrix, device=device)
+    return *method.fit(sample, data.design, scale, family, options, device, over_all), sample
 
 
 def _fit_network(data: Data, options: Options, device: torch.device) -> tuple[PaperModel, Fit, Sample]:

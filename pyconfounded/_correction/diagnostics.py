@@ -116,6 +116,10 @@ def diagnose(
         "moved": change.share_of_variance(),
         "zeros_filled": zeros["filled"] / max(zeros["zeros"], 1),
         "values_zeroed": zeros["made"] / max(zeros["others"], 1),
+        "split_clusters": [
+            f"{cluster.share:.0%} of the cells, high in {' and '.join(names[at] for at in cluster.markers)}"
+            for cluster in fit.findings[0].split
+        ],
         "batches": _batches(sample.design, fit),
     }
 
@@ -136,5 +140,6 @@ def _batches(design: Design, fit: Fit) -> pd.DataFrame:
             "linked": found.linked.cpu().numpy(),
             "fitted_samples": labels(column).value_counts().to_numpy(),
         }
+        table |= {name: weight.cpu().numpy() for name, weight in found.weights.items()}
         tables.append(pd.DataFrame(table))
     return pd.concat(tables, ignore_index=True).rename(index=str)

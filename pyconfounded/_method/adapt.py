@@ -11,6 +11,7 @@ from .._core.design import Design
 from .._core.floors import floor_of
 from .._core.model import Fit
 from .._core.options import Options
+from .._numerics import blocks
 from .absent import absent_genes
 from .family import Family
 from .fit import fit_part, summary
@@ -32,19 +33,27 @@ def adapt(model: ResidualModel, values: Tensor, design: Design, composition: str
     basis = model.basis.without(new.logs.isnan().all(dim=0))
     both = _after_anchors(model.anchors, new)
     study = Study(
-        samples=both,
+        design=both.design,
+        read=lambda rows: replace(both[rows], logs=both.logs[rows].clone()),
+        stream=lambda work: (work(both[rows]) for rows in blocks.row_blocks(both.logs.shape)),
         levels=[["", *batch.categories]],  # labels are never blank, so the anchors can have the blank one
         subject=torch.arange(len(both.logs), device=values.device),
         skipped=model.skipped,
         has_floor=model.scale.name != "log" or floor_of(both.logs.cpu().numpy()) == 0,
+        is_counts=model.scale.name == "counts",
         options=Options(
-            composition=family.composition, zeros="keep" if model.keeps_zeros else "auto", random_state=model.seed
+            composition=family.composition,
+            zeros="keep" if model.keeps_zeros else "auto",
+            hide=model.hides,
+            strength=model.strength,
+            random_state=model.seed,
         ),
         generator=torch.Generator().manual_seed(model.seed),
         reference=0,
-        space=Space(basis, model.anchors.points, measured=len(basis.genes) / len(model.basis.genes)),
+        space=Space(basis, model.anchors.points),
     )
     absent = absent_genes(both.logs, both.design.batch[:, 0])[1:].any(dim=0) & ~model.skipped & study.has_floor
+    absent &= family.name == "bulk"
     part, findings = fit_part(study, family)
     return replace(model, parts=[*model.parts, part]), summary(findings, family, corrects=part.corrects, absent=absent)
 

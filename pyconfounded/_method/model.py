@@ -38,6 +38,8 @@ class ResidualModel:
     keeps_zeros: bool
     parts: list[Part]
     anchors: Anchors | None = None
+    hides: bool = False
+    strength: float = 1.0
 
     @property
     def columns(self) -> dict[str, list[str]]:

@@ -9,9 +9,7 @@ FEWEST_BRIDGES = 3  # fewer materials, such as one pool, can't show how a batch'
 
 # Genes
 ABSENT_DETECTIONS = 5  # a batch with no detection where this many are due has a chance of exp(-5), under 1%
-ABSENT_SHARE = 0.05  # a gene absent from fewer of the samples is still corrected in the other batches
 NEAR_LIMIT = 4.0  # within this factor of the least value that is detected, a value could as well have been missed
-FEW_MOLECULES = 10.0  # up to this many times the least value of a cell, a gene could as well have been missed in it
 RANK = 30  # latent dimensions; the field's habit, past which components are mostly noise
 TREND_DEGREE = 3  # a cubic in a gene's level follows background at one end and saturation at the other
 
@@ -31,51 +29,45 @@ NOISE_ROWS = 300  # residuals that give the axes; with more samples than this, l
 PERMUTATIONS = 40  # give a null's mean and variance, not its tail, so few are enough
 SPREAD_FLOOR = 0.1  # of a gene's pooled spread, added to a batch's, so that tied values give no endless ratio
 
-# Which batches are linked, and whether they differ
-CLOUD_VARIANCE = 6.0  # times the noise: what the leading axis of a single cell type shows, by its size and cycle
-DISTINCT_VARIANCE = 16.0  # times the noise: two states that lie eight SDs apart, and so are never mistaken
-LINK_GAP = 12.0  # times the shared variance past that: a squared gap under twice the distance of two shared states
-LINK_KURTOSIS = 7.0  # of a gap over the genes: 3 if it is normal, and far more where a few markers carry it
-LINK_VARIANCE = 1.5  # times the noise: the least that shows any shared variation
-LINK_DISTANCE = 30.0  # a squared Mahalanobis distance past which two clouds no longer touch
-LINK_TRIES = 5  # each batch is tried against this many nearest ones, which bounds the work
-FAINT_SIGNATURE = 1.4  # times its sampling noise: the least that is corrected, as composition alone leaks this much
-CLEAR_SIGNATURE = 2.0  # past this an effect is beyond doubt, so states may move freely and zeros may change
-FEWEST_FOR_OVERLAP = 20  # a smaller batch can miss its counterparts by chance
-LEAST_OVERLAP = 0.05  # a batch with fewer counterparts than this after its alignment had none to align to
-COVERED = 0.25  # a state is fully covered where other batches hold it at this share of the batch's own rate
+# Which gaps between batches of cells are technical
+CHANCE_MARGIN = 1.1  # times what sampling noise gives, as its own estimate is a little low
+COMPOSITION_LEAK = 0.1  # of a squared gap along the axes shows outside them, as the axes are estimates
+LINK_GAP = (
+    500.0  # a squared gap times its kurtosis, over the squared variance that both share, past which it is biology
+)
+MARKER_KURTOSIS = 100.0  # of the gap between two cell types, over the genes
+DISTINCT_VARIANCE = 10.0  # times the noise: two types that lie six SDs apart, and so are never mistaken
+STEEPNESS = 4.0  # the odds of a link, and of distinct types, grow as this power
+FACTORS = 8  # effects that batches may share, such as their studies'
+COVERED = 0.25  # a cluster is fully covered where other batches hold it at this share of the batch's own rate
 
-# The latent alignment
-MAX_CLUSTERS = 40  # a few for each cell type
-ROUNDS = 20  # of EM, by when the shifts have settled
-PROBE_ROUNDS = 3  # enough to show a displacement, and too few to slide along a trajectory
-WEIGHT_PRIOR = 0.05  # a Dirichlet prior well under 1, so that a batch may lack a cluster
-WIDE_KERNEL = 2.7  # times the noise: lets a cluster see its displaced counterpart
-EVENNESS = 0.4  # the exponent of unbalanced transport; at 1 every batch would be forced into every cluster
-OFFSET_PRIOR = 4.0  # what a batch shows of itself in this many samples is halved: an offset, a spread or a shape
-OFFSET_NOISE = 0.4  # of an offset's sampling noise stays; under 1, as it is shrunk already
-SHIFT_CAP = 50.0  # a cluster's say in the shift levels off at this many samples, so that no one type sets it
-SHIFT_PRIOR = 4.0  # the expected squared shift along the axes, per unit of signature outside them
-MOST_MOVE = 8.0  # on that scale, twice the expected move; one that goes further is sliding along biology
-REACH = 1.5  # standard deviations of a gene-wise effect along an axis: the furthest that such an effect moves a state
-GROUP_GAP = 4.0  # protected groups stand this many kernel widths apart, so that they share no cluster
-MIXTURE_SAMPLES = 4000  # on fewer, one mixture depends much on its seed, so several are averaged
-COVARIANCE_PRIOR = 2.0  # a batch's covariance is halfway believed at this many samples per axis
+# The cells' state
+CELLS_PER_CLUSTER = 40
+MOST_CLUSTERS = 60  # a few for each cell type
+ROUNDS = 20  # of EM, by when the moves have settled
+KERNEL_WIDTH = 2.5  # times the noise: lets a cluster see its displaced counterpart
+EVENNESS = 0.2  # the exponent of unbalanced transport; at 1 every batch would be forced into every cluster
+AXIS_SHARE = 0.1  # of an effect's squared size lies along the axes, and four times that where types are distinct
+FADE = 8.0  # an axis with a tenth more variance than the last keeps about half of its own
+UNEVEN_MOVE = 0.2  # of a batch's squared move differs between types
+TYPE_DISTANCE = 12.0  # times a cluster's squared radius: the squared distance at which clusters are different types
+MOST_WIDENING = 30.0  # of the prior, for a technology that changes the types themselves
+SLIGHT_MOVE = 0.04  # of the kernel's variance: a batch that moves this little is half as likely to differ in shape
 
 # The adversary
-ADVERSARY_SAMPLES = 300  # with fewer, a held-out fifth can't tell learning from memorising
-STEPS, MINIBATCH, WIDTH, LEARNING_RATE = 300, 256, 96, 3e-3  # a small network, which has only a remainder to learn
+STEPS = 200
+MINIBATCH = 256
+WIDTH = 96  # a small network, which has only a remainder to learn
+LEARNING_RATE = 3e-3
 MOVE_COST = 0.3  # nats per squared unit of noise, so that it moves no further than it must
-INPUT_NOISE = 0.1  # keeps the discriminator from memorising samples
+NEIGHBOUR_POOL = 2000  # cells of a batch among which each one's neighbour is sought
 
-# The hurdle model: precisions of the ridge priors, in samples
-FREE_PRECISION = 0.01  # intercepts and design columns are hardly shrunk
-BATCH_PRECISION = 0.025  # nor are the batch terms, which are shrunk afterwards by their noise
-LATENT_PRECISION = 0.1
-CLUSTER_PRECISION = 1.5  # clusters add only the bends that the latent axes miss
-HALF_EMPIRICAL = 200.0  # with this many values a gene's scores are half their quantiles and half a straight line
-SHAPE_KNOTS = 32  # enough to follow two modes
-SHAPE_NOISE = 0.1, 0.6  # of its noise stays in a rare gene, whose noise shows in its detection anyway, and a full one
-LEAN = 0.75  # of the way to the deepest batch; short of it, so that no cell type's noise carries a gene past it
-LEAN_SPREAD = 0.4, 1.0  # SDs of a gene's logit between batches, over which leaning sets in
-LEAN_RATE = 0.17, 0.37  # and likewise its detection rates
+# The cells' genes
+RATE_ROUNDS = 3  # settle batches that overlap; more would add up the errors along a chain of ones that hardly do
+UNEVEN_RATE = 0.005  # the relative variance of a batch's rate between clusters
+FAINT_SHARE = 0.02  # with this share of the gaps shown to be technical, the rates are half believed
+SHARED_GENES = 1000  # the best-seen ones, which give what all genes share
+BIOLOGY_SD = 3.0  # of the log ratio of a gene that is on in some batches and off in others
+BIOLOGY_SHARE = 0.01  # of the genes are so
+LEAST_AMBIENT = 0.01  # of a cell's molecules; soft clusters blur types by this much anyway
+LEAST_TOTAL = 0.1  # the log ratio of batches' totals from which they are taken to be normalised differently

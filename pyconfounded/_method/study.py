@@ -1,7 +1,9 @@
 """What the bulk model and the cell model are fitted on, and what each gives back."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -9,6 +11,8 @@ from torch import Tensor
 
 from .._core.coding import DesignMatrix
 from .._core.options import Options
+from .._numerics import blocks
+from .._numerics.pieces import by_blocks
 from .basis import Basis
 
 
@@ -22,26 +26,47 @@ class Samples:
         return Samples(self.logs[rows], self.design[rows], self.log_library_size[rows])
 
 
+Stream = Callable[[Callable[[Samples], Any]], Iterable[Any]]  # gives a function's result for each block, in order
+
+
 @dataclass
 class Space:
     """A reference's embedding, in which new batches are placed."""
 
     basis: Basis
     points: Tensor  # the first samples x dimensions: where the reference has them
-    measured: float  # the share of its genes that the new data has
 
 
 @dataclass
 class Study:
-    samples: Samples
+    """A sample of the data, in memory, and a way to pass over all of it."""
+
+    design: DesignMatrix  # of the sample
+    read: Callable[[Tensor | slice], Samples]  # rows of the sample
+    stream: Stream
     levels: list[list[str]]  # the batches of each key
     subject: Tensor  # samples: a code that only replicates of one material share
     skipped: Tensor  # genes: true for those that stay as they are
     has_floor: bool  # zero is the least of the logs, and means "not detected"
+    is_counts: bool
     options: Options
     generator: torch.Generator  # on the CPU, so that every device gets the same draws
     reference: int | None = None  # a batch of the first key
     space: Space | None = None
+
+    def row_blocks(self) -> list[slice]:
+        return blocks.row_blocks((len(self.design), len(self.skipped)))
+
+    @cached_property
+    def samples(self) -> Samples:
+        """The whole sample, dense."""
+
+        def read(rows: slice) -> tuple[Tensor, Tensor]:
+            samples = self.read(rows)
+            return samples.logs, samples.log_library_size
+
+        logs, log_library_size = by_blocks(read, self.row_blocks(), self.skipped)
+        return Samples(logs, self.design, log_library_size)
 
     @property
     def embedding_genes(self) -> Tensor | None:
@@ -77,7 +102,7 @@ class Part(Protocol):
     def basis(self) -> Basis: ...
 
     def losses(self) -> np.ndarray:
-        """Steps x 3: the adversary's, for one batch key after another."""
+        """Steps x 3: the adversary's."""
 
     def __call__(self, samples: Samples, given: Tensor, *, genes: bool) -> Corrected:
         """`given` has the values before their logs were taken. Without `genes`, the logs may come back as they are."""

@@ -31,21 +31,20 @@ def product(tall: Tensor, other: Tensor) -> Tensor:
     return by_rows(lambda piece: piece @ other, tall)
 
 
-def principal_axes(centred: Tensor, rank: int, generator: torch.Generator, *more_rows: Tensor) -> Tensor:
-    """Leading right singular vectors by subspace iteration.
+def principal_axes(centred: Tensor, rank: int, generator: torch.Generator, *, rounds: int = 4) -> Tensor:
+    """Leading right singular vectors, by subspace iteration on twice as many.
 
-    torch's own draws on the global random state, and needs `more_rows` copied in. scikit-learn's has no GPU path.
+    torch's own draws on the global random state, and scikit-learn's has no GPU path.
     """
-    parts = (centred, *more_rows)
-    pieces = [piece for part in parts for piece in part.split(len(part) if part.is_cuda else RUN)]
-    basis = normal(generator, centred, centred.shape[1], min(rank + 10, sum(map(len, parts)), centred.shape[1]))
+    pieces = centred.split(len(centred) if centred.is_cuda else RUN)
+    basis = normal(generator, centred, centred.shape[1], min(max(2 * rank, rank + 10), *centred.shape))
 
     def scatter(piece: Tensor) -> Tensor:
         return (piece @ basis).T @ piece
 
-    for _ in range(4):
+    for _ in range(rounds):
         basis = torch.linalg.qr(reduce(torch.add, each(scatter, pieces, centred.device)).T).Q
-    points = torch.cat([product(part, basis) for part in parts]).double()
+    points = product(centred, basis).double()
     return signed(basis @ torch.linalg.eigh(points.T @ points).eigenvectors.flip(1)[:, :rank].float())
 
 

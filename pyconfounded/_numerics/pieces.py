@@ -37,6 +37,11 @@ def _joined(work: Callable[[slice], tuple[Tensor, ...]], places: list[slice], di
     return wholes
 
 
+def by_blocks(work: Callable[[slice], tuple[Tensor, ...]], row_blocks: list[slice], like: Tensor) -> list[Tensor]:
+    """Call `work` with each block. Its results have a row for each of the block's."""
+    return _joined(work, row_blocks, 0, like)
+
+
 def row_pieces(values: Tensor) -> list[slice]:
     if values.is_cuda or not len(values):
         return [slice(0, len(values))]

@@ -14,7 +14,7 @@ from .._core.profile import Profile
 from .._core.scale import Scale
 from .._method.basis import Basis
 from .._method.bulk.model import BulkPart, KeyEffect
-from .._method.cells.chain import CellPart
+from .._method.cells.model import CellPart
 from .._method.model import Anchors, ResidualModel
 from .._method.study import Part
 from .._paper.model import PaperModel
@@ -64,6 +64,8 @@ def _describe_residual(model: ResidualModel) -> Document:
         "family": model.family,
         "composition": model.composition,
         "keeps_zeros": model.keeps_zeros,
+        "hides": model.hides,
+        "strength": model.strength,
         "anchors": model.anchors and vars(model.anchors),
         "parts": [_describe_part(part) for part in model.parts],
     }

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 from anndata import AnnData
 
-from .._anndata.inputs import Names, check_annotated, design_of
+from .._anndata.inputs import Names, check_annotated, design_of, feature_kinds
 from .._core.columns import as_names, nested
 from .._core.design import Design
 from .._core.files import PathLike
@@ -63,6 +63,8 @@ def confounded(
     n_comps: int | None = None,
     use_rep: str | None = None,
     model: Any = None,
+    hide: bool = False,
+    strength: float = 1.0,
 ) -> AnnData | None:
     """Remove batch effects from the genes, and compute a batch-free embedding.
 
@@ -113,7 +115,7 @@ def confounded(
         An obs column. Samples that share a value are the same material: bridges, pooled controls or technical
         replicates. Other samples have a value of their own, or none.
     zeros
-        With `"keep"`, no zero is filled and no value becomes zero. In bulk data, none is ever filled.
+        With `"keep"`, no count is rounded down to zero, and `hide` fills no zero and makes none.
     skip_genes
         Genes that come back exactly as they went in: names, a boolean array, or the name of such a var column.
     n_comps
@@ -123,6 +125,11 @@ def confounded(
     model
         A saved model's path, or a fitted `Confounded`, to map `adata` onto. Batches that it doesn't know are learnt,
         and the embedding lies in its space. Genes match by name. The file or the estimator stays as it is.
+    hide
+        For cells: redraw values, zeros too, until a classifier can hardly tell the batch. Each value gets less exact.
+    strength
+        How readily a gap between batches of cells counts as technical. Near 0 little moves, and a large one nears
+        `composition="same"`.
 
     Returns
     -------
@@ -164,6 +171,9 @@ def confounded(
         zeros=zeros,
         skip_genes=skip_genes,
         n_comps=n_comps,
+        hide=hide,
+        strength=strength,
+        feature_kinds=None if use_rep else feature_kinds(adata),
         output=output,
         use_rep=use_rep,
         keep_model=save_model is not None,
@@ -183,7 +193,7 @@ def confounded(
         check_unused(
             "use_rep",
             options,
-            ("method", "scale", "mask_var", "zeros", "skip_genes", "n_comps"),
+            ("method", "scale", "mask_var", "zeros", "skip_genes", "n_comps", "hide"),
             layer=layer,
             model=model,
             save_model=save_model,
@@ -193,7 +203,18 @@ def confounded(
         check_unused(
             "model",
             options,
-            ("method", "reference", "scale", "mask_var", "replicates", "zeros", "skip_genes", "n_comps"),
+            (
+                "method",
+                "reference",
+                "scale",
+                "mask_var",
+                "replicates",
+                "zeros",
+                "skip_genes",
+                "n_comps",
+                "hide",
+                "strength",
+            ),
         )
         correction = correction_from(model, device, [out, save_model])
         task = task_for(design_for(correction, adata, options))

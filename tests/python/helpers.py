@@ -4,6 +4,7 @@ import scipy.sparse as sp
 from anndata import AnnData
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.model_selection import cross_val_score
+from sklearn.neighbors import NearestNeighbors
 
 import pyconfounded as pc
 
@@ -56,3 +57,24 @@ def correlated(samples, seed, genes=400):
     rng = np.random.default_rng(seed)
     noise = rng.normal(size=(samples, genes)) + rng.normal(size=(samples, 3)) @ rng.normal(0, 0.5, (3, genes))
     return rng.normal(8, 1.5, genes) + noise * rng.lognormal(-1, 0.3, genes), rng
+
+
+def sequenced(log_rates, batch, spread, rng):
+    """Cells whose batches catch each gene at a rate of their own."""
+    genes = log_rates.shape[1]
+    rates = np.exp(rng.normal(-0.7, 1, genes) + log_rates + rng.normal(0, spread, (batch.max() + 1, genes))[batch])
+    return annotated(log_normalised(rng.poisson(rates * rng.lognormal(0, 0.2, (len(batch), 1)))), batch)
+
+
+def types(label, rng, genes=500):
+    return (rng.normal(0, 1.5, (label.max() + 1, genes)) * (rng.random((label.max() + 1, genes)) < 0.15))[label]
+
+
+def nearby(points, values):
+    return values[NearestNeighbors(n_neighbors=10).fit(points).kneighbors(return_distance=False)].mean(1)
+
+
+def profile_gap(values, rows):
+    """The distance between the summed profiles of `rows` and of the rest, in logs. `values` are log-normalised."""
+    linear, rows = np.expm1(dense(values)), np.asarray(rows)
+    return np.linalg.norm(np.log1p(linear[rows].mean(0)) - np.log1p(linear[~rows].mean(0)))

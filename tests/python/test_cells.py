@@ -2,19 +2,11 @@
 
 import numpy as np
 import pytest
-from helpers import annotated, corrected, dense, difference, forest_auc, log_normalised, loss, slope
+from helpers import corrected, dense, difference, log_normalised, loss, nearby, profile_gap, sequenced, slope, types
 from scipy.stats import spearmanr
 from sklearn.decomposition import PCA
-from sklearn.neighbors import NearestNeighbors
 
 import pyconfounded as pc
-
-
-def sequenced(log_rates, batch, spread, rng):
-    """Cells whose batches catch each gene at a rate of their own."""
-    genes = log_rates.shape[1]
-    rates = np.exp(rng.normal(-0.7, 1, genes) + log_rates + rng.normal(0, spread, (batch.max() + 1, genes))[batch])
-    return annotated(log_normalised(rng.poisson(rates * rng.lognormal(0, 0.2, (len(batch), 1)))), batch)
 
 
 def programme(time, rng, genes=500):
@@ -26,10 +18,6 @@ def views(adata):
     return adata.obsm["X_confounded"], PCA(20, random_state=0).fit_transform(dense(adata.layers["confounded"]))
 
 
-def nearby(points, values):
-    return values[NearestNeighbors(n_neighbors=10).fit(points).kneighbors(return_distance=False)].mean(1)
-
-
 @pytest.mark.parametrize("spread", [0, 0.4])
 @pytest.mark.parametrize("branching", [False, True])
 def test_a_time_course_keeps_its_order_and_loses_its_batch_effect(spread, branching):
@@ -38,17 +26,12 @@ def test_a_time_course_keeps_its_order_and_loses_its_batch_effect(spread, branch
     rates = programme(time, rng) + branching * time[:, None] * np.where(arm, *rng.normal(0, 0.5, (2, 1, 500)))
     adata = sequenced(rates, batch, spread, rng)
     pc.pp.confounded(adata)
-    both = (time > 0.25) & (time < 0.5)
     for points in views(adata):
         assert spearmanr(nearby(points, time), time)[0] > 0.95
-        assert (
-            np.mean(nearby(points, batch)[both & (batch == 1)] - nearby(points, batch)[both & (batch == 0)].mean())
-            < 0.35
-        )
-
-
-def types(label, rng, genes=500):
-    return (rng.normal(0, 1.5, (label.max() + 1, genes)) * (rng.random((label.max() + 1, genes)) < 0.15))[label]
+    both = (time > 0.25) & (time < 0.5) & (batch < 2)
+    assert difference(nearby(adata.obsm["X_confounded"], batch)[both], batch[both] == 1) < 0.35
+    before, after = (profile_gap(x[both], batch[both] == 1) for x in (adata.X, adata.layers["confounded"]))
+    assert after < 0.5 * before if spread else after <= before
 
 
 @pytest.mark.parametrize("spread", [0, 0.3])
@@ -63,15 +46,18 @@ def test_sorted_samples_are_left_with_a_warning_unless_they_are_declared_the_sam
         adata.obs["confounded_support"].max() == adata.uns["confounded"]["diagnostics"]["batches"]["overlap"].max() == 0
     )
     same = corrected(adata, composition="same")
-    assert np.linalg.norm(difference(same, batch == 0)) < 0.4 * np.linalg.norm(difference(adata.X, batch == 0))
+    assert profile_gap(same, batch == 0) < 0.4 * profile_gap(adata.X, batch == 0)
 
 
-def test_batches_with_no_type_in_common_are_left():
-    adata = pc.datasets.simulate(400, 200, n_types=8)
-    label = adata.obs.pop("label").cat.codes
-    adata = adata[np.where(adata.obs["batch"] == "batch0", label < 4, label >= 4)].copy()
-    with pytest.warns(UserWarning, match="share too little"):
-        np.testing.assert_array_equal(corrected(adata, composition="different"), adata.X)
+@pytest.mark.parametrize("seed", range(3))
+def test_batches_with_no_type_in_common_keep_their_types_and_their_genes(seed):
+    adata = pc.datasets.simulate(2400, 800, n_types=8, scale="counts", random_state=seed)
+    adata.X, label = log_normalised(adata.X), adata.obs.pop("label").cat.codes.to_numpy()
+    own = np.where(adata.obs["batch"] == "batch0", label < 4, label >= 4)
+    fixed = pc.pp.confounded(adata[own], copy=True)
+    assert (nearby(fixed.obsm["X_confounded"], label[own]) == label[own]).mean() > 0.99
+    assert fixed.obs["confounded_support"].mean() < 0.1
+    assert loss(fixed.layers["confounded"], fixed.X) < 1e-3
 
 
 @pytest.mark.parametrize("size", [15, 120])
@@ -84,13 +70,8 @@ def test_a_type_that_one_batch_lacks_stays_apart_and_has_no_support(size):
         assert nearby(points, label == 3)[label == 3].mean() > 0.95
     support = adata.obs["confounded_support"]
     assert support[label == 3].mean() < 0.1 < 0.8 < support[label != 3].mean()
-    assert forest_auc(adata.layers["confounded"][label < 3], batch[label < 3]) < 0.75
-
-
-def test_a_gene_ends_between_its_batches(cells):
-    fixed, first = corrected(cells), (cells.obs["batch"] == "batch0").to_numpy()
-    rates = np.stack([(dense(cells.X)[rows] > 0).mean(0) for rows in (first, ~first)])
-    assert np.abs((fixed > 0).mean(0) - (fixed > 0).mean(0).clip(*np.sort(rates, 0))).max() < 0.05
+    before, after = (profile_gap(x[label < 3], batch[label < 3] == 0) for x in (adata.X, adata.layers["confounded"]))
+    assert after < 0.3 * before
 
 
 @pytest.mark.parametrize("kind", ["cells", "counts", "bulk counts"])

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 import torch
-from helpers import corrected, dense, error, forest_auc, log_normalised
+from helpers import corrected, dense, error
 from sklearn.decomposition import PCA
 
 import pyconfounded as pc
@@ -29,7 +29,7 @@ def test_sparse_gives_sparse_with_the_values_of_dense(cells, kind):
     fixed = cells.layers["confounded"]
     assert type(fixed) is kind
     assert fixed.data.min() > 0
-    assert fixed.nnz == pytest.approx(cells.X.nnz, rel=0.15)
+    assert fixed.nnz == cells.X.nnz
     np.testing.assert_array_equal(dense(cells.X), before)
     np.testing.assert_array_equal(dense(fixed), corrected(ad.AnnData(before, cells.obs)))
 
@@ -45,23 +45,6 @@ def test_result_survives_writing(cells, tmp_path, form):
     np.testing.assert_array_equal(back.obsm["X_confounded"], cells.obsm["X_confounded"])
     assert list(back.uns["confounded"]["diagnostics"]["batches"]["batch"].sort_values()) == ["run 1/2", "é"]
     assert back.uns["confounded"]["params"]["reference"] == "é"
-
-
-def test_hides_the_batch_from_a_forest_and_nears_the_truth():
-    adata = pc.datasets.simulate(800, 200, nonlinear=0.4, scale="counts")
-    adata.X, truth = log_normalised(adata.X), log_normalised(adata.layers["truth"])
-    pc.pp.confounded(adata)
-    first = adata.obs["batch"] == "batch0"
-    assert forest_auc(adata.X, first) > 0.99
-    assert 0.35 < forest_auc(adata.layers["confounded"], first) < 0.7
-    assert 0.3 < forest_auc(adata.obsm["X_confounded"], first) < 0.7
-    cells = adata.obs.groupby(["batch", "label"], observed=True).indices.values()
-    before, after, true = (
-        np.stack([dense(x)[rows].mean(0) for rows in cells]) for x in (adata.X, adata.layers["confounded"], truth)
-    )
-    assert error(after, true) < 0.4 * error(before, true)
-    told = adata.uns["confounded"]
-    assert told["diagnostics"]["auc_before"] > 0.95 > 0.7 > told["diagnostics"]["auc_after"]
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -88,8 +71,9 @@ def test_a_difference_in_spread_alone_is_mostly_corrected():
     assert 0.95 < fixed[batch == 1].std() / fixed[batch == 0].std() < 1.3  # from 2; clusters keep a part of it
 
 
-def test_diagnostics_are_those_of_the_output(cells, caplog):
-    pc.pp.confounded(cells)
+@pytest.mark.parametrize("hide", [False, True])
+def test_diagnostics_are_those_of_the_output(cells, hide, caplog):
+    pc.pp.confounded(cells, hide=hide)
     told, raw, fixed = cells.uns["confounded"]["diagnostics"], dense(cells.X), dense(cells.layers["confounded"])
     assert told["moved"] == pytest.approx(np.mean((fixed - raw) ** 2) / raw.var(0).mean(), rel=1e-3)
     assert told["zeros_filled"] == pytest.approx((fixed[raw == 0] != 0).mean())
@@ -134,12 +118,3 @@ def test_mask_var_defines_the_embedding_and_every_gene_is_corrected(bulk):
     np.testing.assert_allclose(np.abs(masked.obsm["X_confounded"][:, :2]), np.abs(leading), atol=1e-2)
     truth = bulk.layers["truth"][:, 60:]
     assert error(masked.layers["confounded"][:, 60:], truth) < error(bulk.X[:, 60:], truth) / 4
-
-
-def test_real_chemistries_are_hidden(real):
-    adata = real("pbmc_3chem")
-    pc.pp.confounded(adata)
-    assert len(adata.uns["confounded"]["losses"]["discriminator"]) > 0
-    part = adata[(adata.obs["label"] == "T_CD4") & (adata.obs["batch"] != "3pv1")]
-    assert forest_auc(part.X, part.obs["batch"] == "5p") > 0.99
-    assert 0.3 < forest_auc(part.layers["confounded"], part.obs["batch"] == "5p") < 0.7

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import corrected, dense, difference, error, forest_auc, log_normalised, slope
+from helpers import corrected, dense, difference, error, forest_auc, log_normalised, profile_gap, slope
 
 import pyconfounded as pc
 
@@ -31,7 +31,7 @@ def test_hundreds_of_batches():
 def test_real_plates_inside_a_run_are_aligned(real):
     adata = real("mixology_4batch")
     adata.X = log_normalised(adata.X)
-    adata.layers["fixed"] = corrected(adata, ["batch", "plate"])
+    adata.layers["fixed"] = corrected(adata, ["batch", "plate"], hide=True)
     part = adata[adata.obs["batch"] == "celseq2_5cl"]
     first = part.obs["plate"] == part.obs["plate"].value_counts().index[0]
     assert forest_auc(part.X, first) > 0.9
@@ -117,10 +117,14 @@ def test_reference_stays_exactly_and_the_others_move_to_it(kind, request):
     adata = request.getfixturevalue(kind)
     if kind == "bulk":
         adata.X = adata.X.astype(float) + 1e-10  # beyond float32
-    raw, fixed, own = dense(adata.X), corrected(adata, reference="batch1"), (adata.obs["batch"] == "batch1").to_numpy()
+    raw, own = dense(adata.X), (adata.obs["batch"] == "batch1").to_numpy()
+    fixed, hidden = (corrected(adata, reference="batch1", hide=hide) for hide in (False, kind != "bulk"))
     np.testing.assert_array_equal(fixed[own], raw[own])
+    np.testing.assert_array_equal(hidden[own], raw[own])
+    logs = log_normalised if kind == "counts" else np.asarray
+    assert profile_gap(logs(fixed), own) < 0.5 * profile_gap(logs(raw), own)
     assert forest_auc(raw, own) > 0.99
-    assert forest_auc(fixed, own) < 0.75
+    assert forest_auc(hidden, own) < 0.75
 
 
 def test_counts_stay_counts_and_keep_their_depth(counts, caplog):
@@ -170,7 +174,7 @@ def test_missing_values_stay_missing_and_out_of_the_fit(linear):
 def test_adapt_learns_a_batch_and_leaves_the_others(scale, tmp_path):
     adata = pc.datasets.simulate(450, 150, n_batches=3, scale=scale)
     batch, new = adata.obs["batch"], (adata.obs["batch"] == "batch2").to_numpy()
-    model = pc.Confounded().fit(adata.X[~new], batch=batch[~new])
+    model = pc.Confounded(hide=scale == "counts").fit(adata.X[~new], batch=batch[~new])
     old = dense(model.transform(adata.X[~new], batch=batch[~new]))
     with pytest.raises(ValueError, match=r"not seen the batches 'batch2'.*adapt"):
         model.transform(adata.X, batch=batch)

@@ -27,8 +27,9 @@ def test_sparse_blocks_on_a_gpu_match_the_cpu(cells, tmp_path, monkeypatch):
     assert np.isclose(fixed.toarray(), expected, atol=1e-2).mean() > 0.999  # rounding can tip a value to zero
 
 
-def test_a_fit_on_a_gpu_is_the_cpus(cells):
-    on_gpu, on_cpu = (corrected(cells.copy(), device=device) for device in ("cuda", "cpu"))
+@pytest.mark.parametrize("hide", [False, True])
+def test_a_fit_on_a_gpu_is_the_cpus(cells, hide):
+    on_gpu, on_cpu = (corrected(cells.copy(), device=device, hide=hide) for device in ("cuda", "cpu"))
     assert np.linalg.norm(on_gpu - on_cpu) < 0.1 * np.linalg.norm(on_cpu - cells.X.toarray())
 
 

@@ -9,8 +9,8 @@ import pytest
 import torch
 
 import pyconfounded as pc
-from pyconfounded._method.cells.hurdle import decoder
-from pyconfounded._method.cells.rows import Rows
+from pyconfounded._method.hide import decoder
+from pyconfounded._method.hide.rows import Rows
 from pyconfounded._numerics import blocks, draws, entries, pieces
 
 
@@ -59,7 +59,7 @@ def test_the_quick_bound_misses_no_zero_that_is_filled(spread, without_kernels):
     )
     detection = decoder.Detection(decoder.Linear(*(term * spread for term in terms)), torch.ones(300))
     values, none = (torch.rand(400, 300, generator=generator) < 0.1).float(), torch.zeros(400, 0)
-    rows = Rows(torch.arange(400) // 100, none, none, none, none, draws.detection_keys(values))
+    rows = Rows(torch.arange(400) // 100, none, none, none, draws.detection_keys(values))
     given = values, decoder.Inputs(features, nuisance, features[:, 0]), rows, draws.gene_keys(300, 0, none.device)
     at, _, goal, drawn = detection.predict(*given)
     without_kernels()
@@ -71,7 +71,7 @@ def test_the_quick_bound_misses_no_zero_that_is_filled(spread, without_kernels):
 
 
 def test_a_correction_is_the_same_without_the_kernels(cells, without_kernels):
-    model = pc.Confounded().fit(cells.X, batch=cells.obs["batch"])
+    model = pc.Confounded(hide=True).fit(cells.X, batch=cells.obs["batch"])
     compiled = model.transform(cells.X, batch=cells.obs["batch"]).toarray()
     without_kernels()
     assert ((compiled != 0) != (cells.X.toarray() != 0)).any()

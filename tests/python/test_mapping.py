@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-from helpers import dense, log_normalised
+from helpers import dense, log_normalised, profile_gap
 from sklearn.metrics import roc_auc_score
 
 import pyconfounded as pc
@@ -18,7 +18,7 @@ from pyconfounded._cli import main
 def split(request, tmp_path):
     """A reference of one batch, with its model saved, and a query."""
     cells = request.param == "cells"
-    adata = pc.datasets.simulate(600 if cells else 80, 200, n_types=4, scale="counts" if cells else "log")
+    adata = pc.datasets.simulate(1200 if cells else 80, 200, n_types=4, scale="counts" if cells else "log")
     adata.X = log_normalised(adata.X) if cells else adata.X
     reference, query = (adata[adata.obs["batch"] == name].copy() for name in ("batch0", "batch1"))
     pc.pp.confounded(reference, save_model=tmp_path / "model")
@@ -56,8 +56,9 @@ def test_genes_match_by_name_with_some_missing_and_some_extra(split, caplog):
     assert sp.issparse(fixed) == sp.issparse(query.X)
     np.testing.assert_array_equal(dense(fixed)[:, 0], dense(query.X)[:, 0])
     assert query.var.loc["mine"].tolist() == [0, True]
-    goal = dense(reference[:, query.var_names[1:]].X).mean(0)
-    before, after = (np.linalg.norm(dense(x)[:, 1:].mean(0) - goal) for x in (query.X, fixed))
+    known = dense(reference[:, query.var_names[1:]].X)
+    is_known = np.arange(len(known) + query.n_obs) < len(known)
+    before, after = (profile_gap(np.vstack([known, dense(x)[:, 1:]]), is_known) for x in (query.X, fixed))
     assert after < 0.5 * before
     pc.tl.transfer_labels(query, reference, "label")
     assert (query.obs["label_predicted"].astype(str) == query.obs["label"]).mean() > 0.9

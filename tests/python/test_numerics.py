@@ -6,7 +6,7 @@ import torch
 from scipy import stats
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from pyconfounded._method.cells.hurdle.scores import normal_scores
+from pyconfounded._method.hide.scores import normal_scores
 from pyconfounded._numerics import draws, glm, normal
 
 

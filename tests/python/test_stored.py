@@ -105,6 +105,7 @@ def _entries(node):
     [
         ({"n_samples": 40}, {}),
         ({"n_samples": 400, "scale": "counts"}, {}),
+        ({"n_samples": 400, "scale": "counts"}, {"hide": True}),
         ({"n_samples": 40}, {"method": pc.Paper(iterations=2)}),
     ],
 )

@@ -35,6 +35,7 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr(blocks, "STREAM_VALUES", 4000)
     monkeypatch.setattr(stores, "CHUNK_VALUES", 1024)
     monkeypatch.setattr(sampling, "FIT_ROWS", 160)
+    monkeypatch.setattr(sampling, "CELLS_PER_BATCH", 80)
 
 
 @pytest.fixture(params=["sparse", "dense"])

@@ -123,7 +123,7 @@ test_that("mistakes are R conditions in R's words", {
   refused("Did you mean 'iterations'", bulk$values, batch, method = "paper", paper = list(iteration = 1))
   refused("set them to NA ", replace(bulk$values, 1, -Inf), batch)
   expect_warning(quietly(bulk$values, replace(batch, 1, "lone")), "one sample", class = "confounded_warning")
-  expect_message(confounded(bulk$values, batch), "AUC on held-out", class = "confounded_message")
+  expect_message(confounded(bulk$values, batch), "of their variance", class = "confounded_message")
 })
 
 test_that("loading the package doesn't start Python", {

@@ -8,7 +8,7 @@ from torch import Tensor
 
 def moderated(variances: Tensor, dof: float) -> Tensor:
     """(d0 s0² + dof s²) / (d0 + dof), where the prior's d0 and s0² come from the moments of log s², as in limma."""
-    logs = variances[variances > 0].double().log()
+    logs = variances[variances > 1e-10 * variances.max()].double().log()  # the others are rounding
     if not len(logs):
         return torch.ones_like(variances)
     logs = logs.clamp_min(logs.median() - math.log(1e5))

@@ -1,1 +1,1 @@
-"""Cells: align their latent states, then correct each gene by a hurdle model given the state."""
+"""Single cells: align their states, then divide out each batch's capture of each gene. `fit.py` lists the steps."""

@@ -9,14 +9,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ...._numerics import draws
-from ...._numerics.entries import Entries, kernels_for, non_zero, product_at
-from ...._numerics.glm import Regression
-from ...._numerics.pieces import tiled_product
-from ...._numerics.tables import ramp
-from ... import settings
-from ...target import Target
-from ..rows import Rows
+from ..._numerics import draws
+from ..._numerics.entries import Entries, kernels_for, non_zero, product_at
+from ..._numerics.glm import Regression
+from ..._numerics.pieces import tiled_product
+from ..._numerics.tables import ramp
+from ..target import Target
+from . import settings
+from .rows import Rows
 from .sample import Sample, Strip
 from .scores import Curve
 from .shrink import leftover, shared_part
@@ -111,7 +111,7 @@ def _balance(problem: Problem, logit: Linear, aim: Tensor, strip: Strip) -> tupl
     Also gives each batch's detections in excess of that target, and its information.
     """
     rows, inputs, genes, goal = problem.rows, problem.inputs, strip.genes, aim[:, strip.genes]
-    mix, sizes = problem.target.mix, rows.sizes()[:, None]
+    mix, sizes = problem.target.mix, rows.sizes[:, None]
     base, room = inputs.features @ logit.biology[:, genes], torch.empty_like(strip.mask)
 
     def logits(terms: Tensor) -> Tensor:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ...._numerics.entries import look_up
-from ...._numerics.normal import normal_quantile
-from ...._numerics.tables import interpolate
-from ... import settings
+from ..._numerics.entries import look_up
+from ..._numerics.normal import normal_quantile
+from ..._numerics.tables import interpolate
+from . import settings
 
 
 @dataclass

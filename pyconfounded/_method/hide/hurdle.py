@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ...._numerics.entries import Entries, non_zero
-from ...._numerics.normal import normal_cdf, normal_quantile
-from ...._numerics.pieces import by_runs, is_positive, least_positive, run_size
-from ..rows import Rows
+from ..._numerics.entries import Entries, non_zero
+from ..._numerics.normal import normal_cdf, normal_quantile
+from ..._numerics.pieces import by_runs, is_positive, least_positive, run_size
 from . import shape
 from .decoder import Detection, Inputs, Level, Problem
+from .rows import Rows
 from .sample import Sample, Strip
 from .scores import Curve, normal_scores
 

@@ -7,14 +7,14 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from ...._numerics.entries import look_up, non_zero
-from ...._numerics.linalg import eye
-from ...._numerics.normal import normal, normal_cdf
-from ...._numerics.pieces import by_columns
-from ...._numerics.tables import interpolate
-from ... import settings
-from ..rows import Rows
+from ..._numerics.entries import look_up, non_zero
+from ..._numerics.linalg import eye
+from ..._numerics.normal import normal, normal_cdf
+from ..._numerics.pieces import by_columns
+from ..._numerics.tables import interpolate
+from . import settings
 from .decoder import Problem
+from .rows import Rows
 from .shrink import noise_share
 
 REACH = 2.6  # tables span this many standard deviations on each side; stored models rely on it
@@ -53,7 +53,7 @@ def _donors(features: Tensor, rows: Rows, reference: int | None) -> tuple[Tensor
 
     Last comes their squared distance from the batch's own indicator, per sample.
     """
-    features, sizes = features.double(), rows.sizes()
+    features, sizes = features.double(), rows.sizes
     weighted = features if reference is None else features * (1 + 9 * (rows.batch == reference))[:, None]
     root = torch.linalg.cholesky(features.T @ weighted + 1e-6 * len(features) * eye(features.shape[1], features))
     whiten = torch.linalg.inv(root).T
@@ -89,7 +89,7 @@ def fit_shape(bins: Tensor, problem: Problem) -> Tensor:
     statistic, rate = by_columns(compare, bins)
     order = torch.arange(1, settings.SHAPE_KNOTS + 1, device=bins.device)  # the null is a weighted sum of chi-squares
     null = normal(problem.generator, knots, len(rate), settings.SHAPE_KNOTS).square() @ (1 / (order * (order + 1)))
-    (rare, full), sizes = settings.SHAPE_NOISE, rows.sizes()
+    (rare, full), sizes = settings.SHAPE_NOISE, rows.sizes
     share = noise_share(statistic / (rare + (full - rare) * rate.square()), null)
     removed = (1 - share.sqrt()) * (target.moves * sizes / (sizes + settings.OFFSET_PRIOR))[:, None]
     return table.sub_(knots).mul_(removed[..., None])

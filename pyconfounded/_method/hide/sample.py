@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ...._numerics.pieces import by_columns
+from ..._numerics.pieces import by_columns
 
 
 @dataclass

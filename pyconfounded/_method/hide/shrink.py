@@ -8,7 +8,7 @@ is noise, and the posterior mean leaves that share.
 import torch
 from torch import Tensor
 
-from ...._numerics.normal import normal_quantile
+from ..._numerics.normal import normal_quantile
 
 
 def noise_share(sizes: Tensor, null: Tensor) -> Tensor:

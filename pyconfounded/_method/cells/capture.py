@@ -1,0 +1,135 @@
+"""Estimate each batch's capture of each gene, and its ambient RNA, from the means of its clusters.
+
+    mean[b, c, g] = size[b, c] tilt[b, c, g] level[c, g] rate[b, g] + ambient[b, g] dilution[b, c]
+
+The tilt is what the gene's slopes give for the batch's place inside the cluster. A cell gets about the same number of
+ambient molecules whatever its size, so they are diluted in a large one. A mean has the quasi-Poisson variance of its
+cells, and a small relative variance for how a rate differs between clusters.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .. import settings
+
+
+@dataclass
+class Means:
+    """Of some genes."""
+
+    values: Tensor  # batches x clusters x genes, as are the next three
+    cells: Tensor
+    tilt: Tensor
+    dispersion: Tensor  # a cell's variance over its mean
+    dilution: Tensor  # batches x clusters x 1
+
+
+class Estimates(NamedTuple):
+    """Each is batches x genes, but for the level."""
+
+    log_rate: Tensor
+    error: Tensor  # its variance
+    ambient_score: Tensor  # its estimate times its information, with the rate free to follow
+    ambient_information: Tensor
+    level: Tensor  # clusters x genes
+
+
+@dataclass
+class Capture:
+    """What all genes share."""
+
+    size: Tensor  # batches x clusters x 1
+    share: Tensor  # batches x 1: of all cells
+
+    @classmethod
+    def fit(cls, means: Means, size: Tensor) -> "Capture":
+        """From well-seen genes, and a first `size`."""
+        cells = means.cells.amax(dim=2).sum(dim=1, keepdim=True)
+        self = cls(size, share=cells / cells.sum())
+        fit = _Fit.start(self, means, ambient=torch.zeros_like(means.values[:, 0]))
+        for _ in range(settings.RATE_ROUNDS):
+            ratio, weight = fit.ratios()
+            fit.capture = self = replace(self, size=self.size * _mean_ratio(ratio, weight, dim=2)[..., None])
+            fit.step()
+        return self
+
+    def estimates(self, means: Means, ambient: Tensor) -> Estimates:
+        """`ambient` is batches x genes."""
+        fit = _Fit.start(self, means, ambient)
+        for _ in range(settings.RATE_ROUNDS):
+            fit.step()
+        ratio, weight = fit.ratios()
+        informative = weight * (1 - weight / weight.sum(dim=0)) / (1 - self.share[..., None] + 1e-9).square()
+        information = informative.sum(dim=1)
+        # The two columns of a weighted regression of the ratios: 1 for the rate, and `slope` for ambient RNA.
+        slope = means.dilution / fit.expected()
+        centred = slope - ((informative * slope).sum(dim=1) / (information + 1))[:, None]
+        ambient_information = (informative * centred * slope).sum(dim=1).clamp_min(0)
+        gaps = ratio - (weight * ratio).sum(dim=0) / weight.sum(dim=0)  # none, in a cluster that one batch fills
+        further = (weight * centred * gaps).sum(dim=1) / (1 - self.share + 1e-9)
+        return Estimates(
+            log_rate=fit.log_rate,
+            error=1 / (information + 1e-3),
+            ambient_score=further + ambient_information * ambient,
+            ambient_information=ambient_information,
+            level=fit.level,
+        )
+
+
+def _mean_ratio(ratio: Tensor, weight: Tensor, *, dim: int) -> Tensor:
+    """Half a molecule's worth of weight is on 1, so that no level or rate reaches zero."""
+    return ((weight * ratio).sum(dim=dim).clamp_min(0) + 0.5) / (weight.sum(dim=dim) + 0.5)
+
+
+@dataclass
+class _Fit:
+    capture: Capture
+    means: Means
+    ambient: Tensor  # batches x clusters x genes
+    level: Tensor
+    log_rate: Tensor
+
+    @classmethod
+    def start(cls, capture: Capture, means: Means, ambient: Tensor) -> "_Fit":
+        seen = (means.cells * means.values).sum(dim=0) + 0.05 * means.dispersion.mean(dim=0)
+        level = seen / ((means.cells * capture.size).sum(dim=0) + 0.05)
+        return cls(capture, means, ambient[:, None] * means.dilution, level, log_rate=torch.zeros_like(ambient))
+
+    def expected(self) -> Tensor:
+        """Without ambient RNA."""
+        return self.capture.size * self.means.tilt * self.level * self.log_rate.exp()[:, None] + 1e-20
+
+    def ratios(self) -> tuple[Tensor, Tensor]:
+        """Of each mean to what is expected, and its precision."""
+        expected = self.expected()
+        noise = self.means.dispersion / expected * (1 + self.ambient / expected) / (self.means.cells + 1e-9)
+        return (self.means.values - self.ambient) / expected, 1 / (noise + settings.UNEVEN_RATE) + 1e-12
+
+    def step(self) -> None:
+        """A batch's own weight in a level hides a part of its gap from the others, so its step is enlarged."""
+        ratio, weight = self.ratios()
+        change = _mean_ratio(ratio, weight, dim=0)
+        self.level = self.level * change
+        informative = (weight * (1 - weight / weight.sum(dim=0))).sum(dim=1)
+        gain = (1 - self.capture.share) * (weight.sum(dim=1) + 0.5) / (informative + 0.5)
+        self.log_rate = self.log_rate + gain.clamp_max(2) * _mean_ratio(ratio / change, weight, dim=1).log()
+
+
+def additive_shifts(means: Tensor, cells: Tensor) -> tuple[Tensor, Tensor]:
+    """For values without a floor, in units of a cell's SD: mean[b, c, g] = level[c, g] + shift[b, g].
+
+    Gives the shifts and their error variances.
+    """
+    weight = 1 / (1 / (cells + 1e-9) + settings.UNEVEN_RATE)
+    sizes = cells.sum(dim=1)
+    others = 1 - sizes / sizes.sum(dim=0) + 1e-9
+    informative = (weight * (1 - weight / weight.sum(dim=0))).sum(dim=1) + 1e-3
+    shift = torch.zeros_like(sizes)
+    for _ in range(3 * settings.RATE_ROUNDS):
+        gaps = means - shift[:, None]
+        gaps = gaps - (weight * gaps).sum(dim=0) / weight.sum(dim=0)
+        shift = shift + others * (weight * gaps).sum(dim=1) / (informative + 0.5)
+    return shift, others.square() / informative

@@ -1,0 +1,194 @@
+"""The steps of the cell model's fit."""
+
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from ..._core.coding import DesignMatrix
+from ..._core.model import Findings
+from ..._core.sampling import FEWEST_ROWS, FIT_VALUES, covering_sample
+from ..._numerics import blocks
+from ..._numerics.linalg import eye, gram_inverse
+from ..._numerics.pieces import by_blocks, least_positive
+from ..._numerics.threads import each
+from .. import settings
+from ..hide.model import Hider
+from ..study import Samples, Study
+from ..target import Target
+from .evidence import Evidence, linked_target
+from .findings import coverage, findings_of
+from .genes import GeneFit
+from .mixture import k_means
+from .model import CellPart, MainKind
+from .projection import Projection
+from .runs import Runs
+from .state import Aligner, Placed
+from .sums import Sums
+
+STATE_VALUES = 2**25  # past this, the state comes from the most variable genes alone
+FEWEST_STATE_GENES = 2000
+SUM_VALUES = 2**27  # bounds batches x clusters x genes
+FEWEST_IN_TILE = 8
+SAME = 1e6  # the strength that `composition="same"` stands for
+
+
+def fit_cells(study: Study) -> tuple[CellPart, list[Findings]]:
+    combinations, batch = study.design.batch.unique(dim=0, return_inverse=True)
+    batch, order = batch.sort(stable=True)
+    runs = Runs(batch)
+    design = study.design[order]
+    is_reference = combinations[:, 0] == (-1 if study.reference is None else study.reference)
+    strength = SAME if study.options.composition == "same" else max(study.options.strength, 1 / SAME)
+
+    main_kind = _main_kind(study)
+    projection = _projection(study, order, runs, main_kind)
+    evidence = Evidence.of(projection, runs, strength=strength, is_reference=is_reference)
+    axes, points, shift = projection.embedded(evidence.technical, runs)
+    own_share = 0 if projection.is_embedding else 1 / projection.outside_dimensions
+    del projection
+    aligner = Aligner.fit(points, design, runs, evidence, shift=shift, own_share=own_share, generator=study.generator)
+    placed = aligner(points, design, runs)
+
+    own, others = coverage(placed.members, runs, evidence.target)
+    typical = len(batch) // len(combinations)
+    part = CellPart(
+        levels=study.levels,
+        combinations=combinations,
+        reference=study.reference,
+        tile=min(max(2 ** (typical.bit_length() - 1), FEWEST_IN_TILE), blocks.TILE),
+        axes=axes,
+        main_kind=main_kind,
+        aligner=aligner,
+        cover=(others / (settings.COVERED * own).clamp_min(1e-9)).clamp_max(1),
+        into=_into(placed.state[order.argsort()], study),
+    )
+    if study.options.fits_genes and (evidence.target.moves.any() or design.removed.shape[1]):
+        stratum = _strata(design, runs)
+        target = linked_target(evidence.links * (stratum[:, None] == stratum), runs.sizes, is_reference)
+        if not study.options.hide:
+            part = _with_gene_terms(part, study, placed, runs, evidence, target, stratum)
+        elif evidence.size.any() or design.removed.shape[1]:
+            part = replace(part, hider=_hider(study, order, placed, runs, target))
+    return part, findings_of(part, placed, runs, evidence, order)
+
+
+def _kinds(study: Study) -> list[Tensor]:
+    """The genes of each kind of feature that are corrected, the commonest kind first."""
+    genes = (~study.skipped).nonzero()[:, 0]
+    if study.options.feature_kinds is None:
+        return [genes]
+    kinds = genes.new_tensor(study.options.feature_kinds)[genes]
+    return sorted((genes[kinds == kind] for kind in kinds.unique()), key=len, reverse=True)
+
+
+def _main_kind(study: Study) -> MainKind | None:
+    kinds = _kinds(study)
+    if len(kinds) < 2 or not study.has_floor:
+        return None
+    logs = study.read(study.row_blocks()[0]).logs[:, kinds[0]]
+    return MainKind(kinds[0], total=float(logs.clamp_min(0).expm1().nansum(dim=1).median()))
+
+
+def _projection(study: Study, order: Tensor, runs: Runs, main_kind: MainKind | None) -> Projection:
+    def read(rows: slice) -> Tensor:
+        logs = study.read(order[rows]).logs
+        return logs if main_kind is None else main_kind(logs)
+
+    if study.space is not None:
+        genes = study.space.basis.genes
+    elif study.options.use_rep is not None or study.skipped.all():
+        genes = torch.arange(len(study.skipped), device=order.device)
+    else:
+        genes = _kinds(study)[0] if study.embedding_genes is None else study.embedding_genes.nonzero()[:, 0]
+    most = max(STATE_VALUES // len(order), FEWEST_STATE_GENES)
+    if study.space is None and len(genes) > most:
+        genes = genes[_variances(study, genes).topk(most).indices.sort().values]
+    (logs,) = by_blocks(lambda rows: (read(rows).index_select(1, genes),), study.row_blocks(), order)
+    return Projection.of(logs, genes, runs, study)
+
+
+def _variances(study: Study, genes: Tensor) -> Tensor:
+    def moments(rows: slice) -> Tensor:
+        logs = study.read(rows).logs
+        return torch.stack([(~logs.isnan()).sum(dim=0), logs.nansum(dim=0), logs.square().nansum(dim=0)]).double()
+
+    count, total, squares = reduce(torch.add, each(moments, study.row_blocks(), genes.device))[:, genes]
+    return (squares / count - (total / count).square()).nan_to_num()
+
+
+def _into(states: Tensor, study: Study) -> Tensor:
+    """Onto the reference's embedding, if there is one, whose cells come first. Otherwise the leading dimensions.
+
+    Those that are hardly larger than the last fade, as it is chance which of them made the cut.
+    """
+    if study.space is None:
+        variances = states.var(dim=0) + 1e-30
+        fading = (1 - (0.98 * variances.amin() / variances).pow(settings.FADE)).sqrt()
+        into = eye(states.shape[1] + 1, states)[:, :-1]
+        return into if study.options.use_rep else (into * fading)[:, : study.options.n_comps]
+    known = study.space.points
+    own = pad(states[: len(known)], (0, 1), value=1)
+    return gram_inverse(own) @ (own.T @ known)
+
+
+def _strata(design: DesignMatrix, runs: Runs) -> Tensor:
+    """A code for each batch, which those share that lie wholly in the same protected groups."""
+    shares = runs.means(design.groups)
+    is_nested = ((shares == 0) | (shares == 1)).all(dim=0)
+    return pad(shares[:, is_nested], (0, 1)).unique(dim=0, return_inverse=True)[1]
+
+
+def _with_gene_terms(
+    part: CellPart, study: Study, placed: Placed, runs: Runs, evidence: Evidence, target: Target, stratum: Tensor
+) -> CellPart:
+    kinds = _kinds(study)
+    genes = torch.cat(kinds)
+    if not len(genes):
+        return part
+    batches = len(part.combinations)
+    clusters = min(len(part.aligner.mixture.centres), settings.RANK, max(SUM_VALUES // (batches * len(genes)), 4))
+    part = replace(part, gene_centres=k_means(placed.state, clusters, study.generator))
+    origin = placed.state.mean(dim=0)
+    unit = part.aligner.mixture.variance**0.5
+
+    some = study.read(slice(None, None, len(study.row_blocks()))).logs[:, genes].nan_to_num()
+    molecule = float(least_positive(some, 1).median().expm1().nan_to_num(posinf=1)) if study.has_floor else None
+
+    def summed(samples: Samples) -> Sums:
+        order, own = part.sorted(samples)
+        samples = samples[order]
+        states = part.place(samples, own).state
+        features = torch.cat([(states - origin) / unit, samples.design.kept[:, 1:], samples.design.removed], dim=1)
+        values = samples.logs.index_select(1, genes)
+        values = values.clamp_min_(0).expm1_() if study.has_floor else values
+        return Sums.of(values, part.gene_members(states), features, own, molecule=molecule)
+
+    share = float(runs.sizes @ evidence.share / (runs.sizes @ evidence.target.moves.float() + 1e-9))
+    fit = GeneFit(
+        sums=Sums.total(study.stream(summed), batches),
+        target=target,
+        strata=[(stratum == code).nonzero()[:, 0] for code in stratum.unique()],
+        factors=evidence.factors,
+        is_reference=part.combinations[:, 0] == (-1 if study.reference is None else study.reference),
+        belief=share / (share + settings.FAINT_SHARE),
+        strength=evidence.strength,
+        removed_columns=study.design.removed.shape[1],
+    )
+    columns = torch.arange(len(genes), device=genes.device).split([len(kind) for kind in kinds])
+    if not study.has_floor:
+        return replace(part, terms=[fit.shifts(*pair) for pair in zip(kinds, columns, strict=True)])
+    terms = [fit.rates(*pair, keeps_totals=study.is_counts) for pair in zip(kinds, columns, strict=True)]
+    return replace(part, terms=terms)
+
+
+def _hider(study: Study, order: Tensor, placed: Placed, runs: Runs, target: Target) -> Hider:
+    """It holds its cells densely, with all their genes, so it may get fewer than the state had."""
+    size = max(FIT_VALUES // len(study.skipped), FEWEST_ROWS)
+    rng = np.random.default_rng(study.options.random_state)
+    rows = torch.as_tensor(covering_sample(runs.batch.cpu().numpy(), size, rng), device=order.device)
+    some = Placed(*(part[rows] for part in placed))
+    return Hider.fit(study.read(order[rows]), some, Runs(runs.batch[rows]), target, study)

@@ -1,0 +1,169 @@
+"""A Gaussian mixture of the cells' points, in which each batch moves each cluster.
+
+For a cell of batch b,
+
+    point ~ sum_c share[b, c] N(centre[c] + move[b, c], variance)
+    move[b] ~ N(0, prior[b] K)
+
+K is mostly constant, which is a shift, and for the rest smooth over the clusters' centres. Batches with like
+loadings share a part of their moves. The fit is by EM.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from sklearn.cluster import KMeans
+from threadpoolctl import threadpool_limits
+from torch import Tensor
+
+from .. import settings
+from .evidence import Evidence
+from .runs import Runs
+
+
+def k_means(points: Tensor, clusters: int, generator: torch.Generator) -> Tensor:
+    """The centres. They are found on one thread, as the rounding depends on the number."""
+    distinct = points.unique(dim=0).cpu().numpy()  # sorted, so that the cells' order changes nothing
+    seed = int(torch.randint(2**31, (1,), generator=generator))
+    with threadpool_limits(1):
+        found = KMeans(min(clusters, len(distinct)), n_init=1, max_iter=10, random_state=seed).fit(distinct)
+    return torch.as_tensor(found.cluster_centers_, device=points.device)
+
+
+def closeness(points: Tensor, centres: Tensor, variance: float) -> Tensor:
+    """Cells x clusters: the log density, up to a constant for each cell."""
+    origin = centres.mean(dim=0)
+    centres = centres - origin
+    return ((points - origin) @ centres.T - centres.square().sum(dim=1) / 2) / variance
+
+
+@dataclass
+class Mixture:
+    centres: Tensor  # clusters x dimensions
+    variance: float
+    moves: Tensor  # batches x clusters x dimensions
+    log_shares: Tensor  # batches x clusters
+
+    def closeness(self, points: Tensor, runs: Runs) -> Tensor:
+        """To the clusters as the cell's own batch has them."""
+        own = (closeness(points[rows], self.centres + self.moves[code], self.variance) for code, rows in runs.slices)
+        return torch.cat(list(own))
+
+    def move(self, points: Tensor, runs: Runs) -> Tensor:
+        """What its batch adds to each point."""
+        members = (self.closeness(points, runs) + runs.own(self.log_shares)).softmax(dim=1)
+        return runs.times(members, self.moves)
+
+    def members(self, states: Tensor) -> Tensor:
+        """Soft clusters of cells that are aligned."""
+        return closeness(states, self.centres, self.variance).softmax(dim=1)
+
+
+@dataclass
+class Doubt:
+    """Along a continuum, a gap may as well be another part of it. Between distinct types it may not."""
+
+    axes: Tensor  # dimensions x dimensions
+    variances: Tensor  # of such a gap, along each
+
+    @classmethod
+    def of(cls, members: Tensor, centres: Tensor, variance: float) -> "Doubt":
+        """From the share of a shift that cells would follow by changing their clusters."""
+        centres = centres - centres.mean(dim=0)
+        fitted = members @ centres
+        unsure = (centres.T * members.sum(dim=0)) @ centres - fitted.T @ fitted
+        follows, axes = torch.linalg.eigh(unsure / (len(members) * variance))
+        follows = follows.clamp(0, 0.95)
+        return cls(axes, variances=variance * follows / (1 - follows))
+
+    def believed(self, prior: Tensor, reach: Tensor, power: float = 1) -> Tensor:
+        """Batches x dimensions x dimensions: takes a gap to the part of it that is technical."""
+        share = prior[:, None] / (prior[:, None] + (1 - reach[:, None]) * self.variances + 1e-30)
+        return (self.axes * share[:, None].pow(power)) @ self.axes.T
+
+
+def fit_mixture(
+    points: Tensor, runs: Runs, evidence: Evidence, *, own_share: float, generator: torch.Generator
+) -> tuple[Mixture, Tensor]:
+    """Also gives each batch's prior. `own_share` is that of an effect's squared size which falls on any one axis."""
+    cells, rank = points.shape
+    reach = evidence.reach
+    least = evidence.size * (own_share + settings.AXIS_SHARE * (1 + 3 * reach) / rank)
+    gaps = evidence.target.contrast @ runs.means(points)
+    composition = settings.EVENNESS * runs.centred(points).square().mean(dim=0)
+    shifts = gaps * least[:, None] / (least[:, None] + composition + 1e-30)
+
+    states = points - runs.own(shifts)
+    clusters = min(max(cells // settings.CELLS_PER_CLUSTER, 4), settings.MOST_CLUSTERS)
+    centres = k_means(states, clusters, generator)
+    noise = float(torch.cdist(states, centres).amin(dim=1).square().median() + 1e-6 * states.var()) / rank + 1e-30
+    moves = shifts[:, None].repeat(1, len(centres), 1)
+    mixture = Mixture(centres, settings.KERNEL_WIDTH * noise, moves, log_shares=torch.zeros_like(moves[..., 0]))
+    doubt = Doubt.of(mixture.members(states), centres, mixture.variance)
+
+    prior = least
+    for step in range(settings.ROUNDS if least.any() else 1):
+        pressed = reach if step > 0.6 * settings.ROUNDS else torch.ones_like(reach)
+        members = _assign(mixture, points, runs, pressed=pressed, evenness=evidence.evenness)
+        counts = runs.sums(members)
+        means = runs.cross(members, points) / (counts[..., None] + 1e-6)
+        moves = _posterior_moves(means, noise / (counts + 1e-4), prior, evidence.factors, _smooth(mixture, noise))
+        mixture.moves = moves @ doubt.believed(prior, reach)
+        states = points - runs.times(members, mixture.moves)
+        mixture.centres = (members.T @ states + 1e-3 * mixture.centres) / (counts.sum(dim=0)[:, None] + 1e-3)
+        prior = least * _widening(moves, counts, doubt, noise, least).pow(reach)
+    return mixture, prior
+
+
+def _assign(mixture: Mixture, points: Tensor, runs: Runs, *, pressed: Tensor, evenness: float) -> Tensor:
+    """Soft clusters, after a few steps on the batches' shares.
+
+    Where `pressed` is 1, those are Sinkhorn steps of unbalanced transport, which bring counterparts together. Where it
+    is 0 a batch has shares of its own, so that cells go back from the states that it lacks.
+    """
+    kernel = mixture.closeness(points, runs).softmax(dim=1)
+    sizes = runs.sizes[:, None]
+
+    def members() -> Tensor:
+        joint = kernel * runs.own(mixture.log_shares.softmax(dim=1))
+        return joint / joint.sum(dim=1, keepdim=True)
+
+    for _ in range(3):
+        counts = runs.sums(members())
+        due = sizes / len(points) * counts.sum(dim=0)
+        even = evenness * (mixture.log_shares + ((due + 1) / (counts + 1)).log())
+        mixture.log_shares = (counts / sizes + 1e-3).log().lerp(even, pressed[:, None])
+    return members()
+
+
+def _smooth(mixture: Mixture, noise: float) -> Tensor:
+    """K. It falls off between types, and not between the clusters of one, which would let those merge."""
+    squares = torch.cdist(mixture.centres, mixture.centres).square() / (noise * mixture.centres.shape[1])
+    return 1 - settings.UNEVEN_MOVE * -torch.expm1(-squares / settings.TYPE_DISTANCE)
+
+
+def _posterior_moves(means: Tensor, errors: Tensor, prior: Tensor, factors: Tensor, kernel: Tensor) -> Tensor:
+    """Batches x clusters x dimensions, from the clusters' `means` in each batch and their error variances.
+
+    The centres and the factors' moves come from generalised least squares, and each batch's own move from the rest.
+    """
+    kernel = kernel.double()
+    loadings = torch.cat([torch.ones_like(prior[:, None]), factors * prior.sqrt()[:, None]], dim=1).double()
+    own = (prior * (1 - factors.square().sum(dim=1)))[:, None, None] * kernel
+    precision = (own + torch.diag_embed(errors)).inverse()
+    terms = loadings.shape[1]
+    normal = torch.einsum("bt,bcd->tcd", (loadings[:, :, None] * loadings[:, None]).flatten(1), precision)
+    normal = normal.unflatten(0, (terms, terms)).transpose(1, 2).flatten(0, 1).flatten(1)
+    jitter = 1e-4 * torch.eye(len(kernel), device=kernel.device)
+    normal += torch.block_diag(0 * kernel, *[(kernel + jitter).inverse()] * (terms - 1))
+    weighted = torch.einsum("bt,bck->tck", loadings, precision @ means.double())
+    effects = torch.linalg.solve(normal, weighted.flatten(0, 1)).view_as(weighted)
+    shared = torch.einsum("bt,tck->bck", loadings[:, 1:], effects[1:])
+    return (shared + own @ (precision @ (means - effects[0] - shared))).float()
+
+
+def _widening(moves: Tensor, counts: Tensor, doubt: Doubt, noise: float, least: Tensor) -> Tensor:
+    """For each batch, how far its moves exceed the prior, along the axes that are in little doubt."""
+    weights = 1 / (1 + doubt.variances / noise)
+    squares = ((moves @ doubt.axes).square() @ weights * counts).sum(dim=1) / (weights.sum() * counts.sum(dim=1))
+    return (3 * squares / (least + 1e-30)).clamp(1, settings.MOST_WIDENING)

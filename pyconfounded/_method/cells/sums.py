@@ -1,0 +1,86 @@
+"""All that the genes' terms are fitted from: sums over all cells, by batch and soft cluster."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ..._numerics.pieces import least_positive
+from .runs import Runs
+
+
+@dataclass
+class Sums:
+    """The features are what a gene may follow inside a cluster: the state, and the design's columns."""
+
+    batches: Tensor  # the codes of those that the next five have a row for
+    cells: Tensor  # x clusters
+    values: Tensor  # x clusters x genes
+    molecule: Tensor  # x clusters: of each cell's least positive value, which stands for one molecule
+    features: Tensor  # x clusters x features
+    missing: Tensor  # x genes
+    squares: Tensor  # genes
+    products: Tensor  # features x genes
+    gram: Tensor  # features x features
+
+    @classmethod
+    def of(cls, values: Tensor, members: Tensor, features: Tensor, runs: Runs, *, molecule: float | None) -> "Sums":
+        """From one block of cells. `values` is overwritten.
+
+        Values with a floor have a usual `molecule`. Cells weigh as their precision does, up to twice the usual one.
+        """
+        is_missing = values.isnan() if values.sum().isnan() else None
+        values.nan_to_num_()
+        least = least_positive(values, 1)[:, None]
+        weight = torch.ones_like(least) if molecule is None else 2 * molecule / (least + molecule)
+        weight = weight.clamp_min(1e-6)  # an empty cell has no least value
+        members = members * weight
+        weighted = (features * weight).T
+        gaps = values.new_zeros(len(runs.slices), values.shape[1])
+        return cls(
+            batches=runs.batch.unique_consecutive(),
+            cells=runs.sums(members),
+            values=runs.cross(members, values),
+            molecule=runs.sums(members * least.nan_to_num(posinf=0)),
+            features=runs.cross(members, features),
+            missing=gaps if is_missing is None else runs.sums(is_missing * weight),
+            products=(weighted @ values).double(),
+            gram=(weighted @ features).double(),
+            squares=(weight[:, 0] @ values.square_()).double(),
+        )
+
+    @classmethod
+    def total(cls, blocks: Iterable["Sums"], batches: int) -> "Sums":
+        by_batch = ("cells", "values", "molecule", "features", "missing")
+        pooled = ("squares", "products", "gram")
+        totals: dict[str, Tensor] = {}
+        for block in blocks:
+            for name in by_batch:
+                part = getattr(block, name)
+                if name not in totals:
+                    totals[name] = part.new_zeros(batches, *part.shape[1:])
+                totals[name].index_add_(0, block.batches, part)
+            for name in pooled:
+                totals[name] = totals.get(name, 0) + getattr(block, name)
+        return cls(batches=torch.arange(batches, device=totals["cells"].device), **totals)
+
+    @property
+    def observed(self) -> Tensor:
+        """Batches x genes: the share of the cells that have a value."""
+        return (1 - self.missing / self.cells.sum(dim=1, keepdim=True)).clamp(0, 1)
+
+    def slopes(self) -> tuple[Tensor, Tensor]:
+        """Features x genes, inside batches and clusters; and each feature's variance factor."""
+        features = self.features.flatten(0, 1)
+        means = features / (self.cells.flatten()[:, None] + 1e-6)
+        gram = self.gram - means.T.double() @ features.double()
+        variances, directions = torch.linalg.eigh(gram)
+        known = variances > 1e-4 * self.gram.diag().amax()
+        inverse = (directions[:, known] / variances[known]) @ directions[:, known].T
+        return (inverse @ (self.products - means.T @ self.values.flatten(0, 1))).float(), inverse.diag().float()
+
+    def offsets(self) -> Tensor:
+        """Batches x clusters x features: how far a batch's cells lie from all the cluster's."""
+        pooled = self.features.sum(dim=0) / (self.cells.sum(dim=0)[:, None] + 1e-6)
+        return (self.features - self.cells[..., None] * pooled) / (self.cells[..., None] + 1e-3)

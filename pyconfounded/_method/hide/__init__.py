@@ -1,0 +1,1 @@
+"""`hide=True`: redraw each value under the target batch, by a hurdle model of each gene given the state."""
