@@ -42,6 +42,11 @@ def by_blocks(work: Callable[[slice], tuple[Tensor, ...]], row_blocks: list[slic
     return _joined(work, row_blocks, 0, like)
 
 
+def by_strips(work: Callable[[slice], tuple[Tensor, ...]], strips: list[slice], like: Tensor) -> list[Tensor]:
+    """Call `work` with each strip of columns. Its results have them last."""
+    return _joined(work, strips, -1, like)
+
+
 def row_pieces(values: Tensor) -> list[slice]:
     if values.is_cuda or not len(values):
         return [slice(0, len(values))]

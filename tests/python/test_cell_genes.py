@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+import torch
 from helpers import annotated, corrected, dense, log_normalised, loss, profile_gap, types
 
 import pyconfounded as pc
 from pyconfounded._core import sampling
+from pyconfounded._method.cells.shrinkage import shrunk_ambient
 
 
 def molecules(cells, batches, *, spread=0.3, seed=0, genes=500):
@@ -73,6 +75,16 @@ def test_ambient_rna_leaves_the_batch_that_has_it_and_enters_none():
     assert after[dirty].mean() < 0.35 * before[dirty].mean()
     assert after[clean].mean() < 1.25 * before[clean].mean()
     assert after[label == 0].mean() == pytest.approx(before[label == 0].mean(), rel=0.1)
+
+
+def test_one_unlucky_batch_in_many_gives_the_others_no_ambient_rna():
+    shares = torch.zeros(100, 200)
+    shares[0] = -0.03
+    shares[1] = 0.1
+    information = torch.full_like(shares, 1e4)
+    ambient = shrunk_ambient(shares * information, information, torch.ones(200), torch.zeros(100, dtype=torch.bool))
+    assert ambient.any(dim=1).nonzero().tolist() == [[1]]
+    np.testing.assert_allclose(ambient[1], 0.1, rtol=0.02)
 
 
 def test_a_y_gene_stays_in_men_and_out_of_women():

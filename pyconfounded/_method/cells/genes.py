@@ -6,13 +6,14 @@ own_share is the part of the cell's clusters' mean that is not ambient. The cell
 batch's factor. So no zero is filled, and none is made. Values without a floor lose log(rate) and the slopes' part.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 
 import torch
 from torch import Tensor
 
 from ..._numerics import blocks
+from ..._numerics.pieces import by_strips
 from ..._numerics.threads import each
 from .. import settings
 from ..target import Target
@@ -79,10 +80,8 @@ class GeneFit:
         )
         self.variance = ((self.sums.squares - explained).float() / cells).clamp_min(1e-30)
 
-    def _by_genes(self, work: Callable[[slice], tuple[Tensor, ...]], columns: Tensor, batches: Tensor) -> list[Tensor]:
-        strips = blocks.row_blocks((len(columns), self.sums.cells[batches].numel()), blocks.PIECE_VALUES)
-        parts = each(work, strips, columns.device)
-        return [torch.cat(tables, dim=-1) for tables in zip(*parts, strict=True)]
+    def _strips(self, columns: Tensor, batches: Tensor) -> list[slice]:
+        return blocks.row_blocks((len(columns), self.sums.cells[batches].numel()), blocks.PIECE_VALUES)
 
     def _table(self, batches: Tensor, columns: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Batches x clusters x genes: the means, their cells, and what the slopes give for their offsets."""
@@ -125,7 +124,7 @@ class GeneFit:
                 values, cells, tilt = self._table(batches, columns[strip])
                 return additive_shifts((values - tilt) / sd[strip], cells)
 
-            shift[batches], error[batches] = self._by_genes(estimate, columns, batches)
+            shift[batches], error[batches] = by_strips(estimate, self._strips(columns, batches), columns)
         return GeneTerms(genes, log_rate=self._shrunk(shift, error) * sd, removed_slopes=self._removed_slopes(columns))
 
     def rates(self, genes: Tensor, columns: Tensor, *, keeps_totals: bool) -> GeneTerms:
@@ -172,12 +171,12 @@ class GeneFit:
     def _totals(self, batches: Tensor, columns: Tensor) -> Tensor:
         """Batches x clusters: the mean total, over that of all batches in the same genes."""
 
-        def totals(strip: slice) -> tuple[Tensor, Tensor]:
+        def totals(strip: slice) -> Tensor:
             values, cells, _ = self._table(batches, columns[strip])
             pooled = (values * cells).sum(dim=0) / (cells.sum(dim=0) + 1e-6)
-            return (values * cells).sum(dim=2, keepdim=True), (pooled * cells).sum(dim=2, keepdim=True)
+            return torch.stack([(values * cells).sum(dim=2), (pooled * cells).sum(dim=2)])
 
-        own, due = (table.sum(dim=2) for table in self._by_genes(totals, columns, batches))
+        own, due = reduce(torch.add, each(totals, self._strips(columns, batches), columns.device))
         prior = 0.01 * due.sum() / self.sums.cells[batches].sum() + 1e-20
         return (own + prior) / (due + prior)
 
@@ -185,4 +184,4 @@ class GeneFit:
         def estimate(strip: slice) -> Estimates:
             return capture.estimates(self._means(batches, columns[strip]), ambient[:, strip])
 
-        return Estimates(*self._by_genes(estimate, columns, batches))
+        return Estimates(*by_strips(estimate, self._strips(columns, batches), columns))

@@ -111,7 +111,8 @@ def fit_mixture(
         mixture.moves = moves @ doubt.believed(prior, reach)
         states = points - runs.times(members, mixture.moves)
         mixture.centres = (members.T @ states + 1e-3 * mixture.centres) / (counts.sum(dim=0)[:, None] + 1e-3)
-        prior = least * _widening(moves, counts, doubt, noise, least).pow(reach)
+        # A wider prior allows larger moves, which widen it again, so this needs distinct types more than a move does.
+        prior = least * _widening(moves, counts, doubt, noise, least).pow(reach.square())
     return mixture, prior
 
 

@@ -91,7 +91,8 @@ def shrunk_ambient(score: Tensor, information: Tensor, profile: Tensor, is_refer
         say = 1 / (errors + variance + settings.LEAST_AMBIENT**2)
         mean = (say * shares).sum(dim=1, keepdim=True) / say.sum(dim=1, keepdim=True)
         variance = _excess_variance((shares - mean).square(), errors, torch.ones_like(errors))
-    cleanest = mean[is_reference].mean() if is_reference.any() else mean.amin()
+    # Among many batches the least estimate is luck, so the cleanest tenth sets the level.
+    cleanest = mean[is_reference].mean() if is_reference.any() else mean.quantile(0.1, interpolation="lower")
     excess = mean - cleanest
     doubt = settings.LEAST_AMBIENT**2 + 9 / say.sum(dim=1, keepdim=True)
     believed = (1 - doubt / (excess.square() + 1e-30)).clamp_min(0)
