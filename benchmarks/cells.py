@@ -62,8 +62,13 @@ def large() -> None:
         counts = rng.poisson(np.exp(rates + rng.normal(0, spread, (5, 600))[batch]))
         adata = AnnData(studies._normalised(counts), pd.DataFrame({"batch": batch}).rename(index=str))
         pc.pp.confounded(adata)
-        for name, values in (("before", adata.X), ("after", adata.layers["confounded"])):
-            points, when = scores._pcs(sets.dense(values[:4000])), time[:4000]
+        views = {
+            "before": scores._pcs(sets.dense(adata.X[:4000])),
+            "genes": scores._pcs(sets.dense(adata.layers["confounded"][:4000])),
+            "embedding": adata.obsm["X_confounded"][:4000],
+        }
+        when = time[:4000]
+        for name, points in views.items():
             leak = scores.neighbour_leak(points, batch[:4000], (when * 20).astype(int))
             rows[f"effect {spread}, {name}"] = {"order kept": truth._time_kept(points, when), "leak": leak}
     show(pd.DataFrame(rows).T)

@@ -41,32 +41,33 @@ class Data:
     design: Design
     samples: pd.Index | None = None  # their names, for messages
 
-    def sample(self, size: int, seed: int, among: np.ndarray | None = None) -> Sample:
-        sample = Sample.read(self.matrix, self.design, size=size, seed=seed, among=among)
-        check_logged_alike(sample, self.samples)
+    def sample(self, size: int, options: Options, among: np.ndarray | None = None) -> Sample:
+        sample = Sample.read(self.matrix, self.design, size=size, seed=options.random_state, among=among)
+        if options.use_rep is None:  # a distant type in an embedding is no sign of another scale
+            check_logged_alike(sample, self.samples)
         return sample
 
 
 def _fit_residual(data: Data, options: Options, device: torch.device) -> tuple[ResidualModel, Fit, Sample]:
     genes = data.matrix.shape[1]
     size = sample_size(data.design, genes)
-    sample = data.sample(size, options.random_state)
+    sample = data.sample(size, options)
     scale = Scale.fit(profile.choose(sample.matrix, options.scale), sample.matrix)
-    if options.use_rep is None:
-        scale = scale.with_floor(sample.matrix)
+    # An embedding has no floor, and its far values are rare cell types.
+    scale = scale.with_floor(sample.matrix) if options.use_rep is None else replace(scale, bounds=None)
     family = method.family_of(sample, data.design, scale, options)
     wanted = bulk_sample_size(data.design, genes)
     if family.name == "cells":
         wanted = cell_sample_size(data.design, stored_count(sample.matrix) / len(sample.rows))
     if min(wanted, len(data.design)) > size:
         del sample
-        sample = data.sample(wanted, options.random_state)
+        sample = data.sample(wanted, options)
     over_all = partial(over_blocks, data.matrix, device=device)
     return *method.fit(sample, data.design, scale, family, options, device, over_all), sample
 
 
 def _fit_network(data: Data, options: Options, device: torch.device) -> tuple[PaperModel, Fit, Sample]:
-    sample = data.sample(sample_size(data.design, data.matrix.shape[1]), options.random_state)
+    sample = data.sample(sample_size(data.design, data.matrix.shape[1]), options)
     scale = profile.choose(sample.matrix, options.scale)
     if options.scale == "auto" and scale == "fraction":  # the network's own range is [0, 1]
         scale = "log"
@@ -119,7 +120,8 @@ class Correction:
         if not len(new):
             remedy = phrase("Call transform instead", cli="Leave out --adapt", r="Call predict() instead")
             raise ValueError(f"The model knows {listed(data.design.combined().categories)} already. {remedy}.")
-        sample = data.sample(sample_size(data.design[new], data.matrix.shape[1], ADAPT_ROWS), model.seed, among=new)
+        size = sample_size(data.design[new], data.matrix.shape[1], ADAPT_ROWS)
+        sample = data.sample(size, replace(self.options, random_state=model.seed), among=new)
         profile.check_alike(model.scale.name, model.scale.profile, sample.matrix)
         device = model.skipped.device
         values = torch.as_tensor(dense_rows(match.to_model(sample.matrix), slice(None)), device=device)
@@ -143,7 +145,7 @@ class Correction:
             raise ValueError(
                 f"To train further, the data needs the genes {listed(np.array(self._names())[match.missing])} too."
             )
-        sample = data.sample(sample_size(data.design, len(self.model.skipped)), self.model.seed)
+        sample = data.sample(sample_size(data.design, len(self.model.skipped)), options)
         sample.matrix = match.to_model(sample.matrix)
         profile.check_alike(self.model.scale.name, self.model.scale.profile, sample.matrix)
         model, fit = self.model.resume(sample, options.paper)

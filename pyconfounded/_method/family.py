@@ -54,12 +54,14 @@ def choose_family(logs: Tensor, design: Design, options: Options, *, has_floor: 
         return Family("bulk", "different", "replicates bridge the batches, and nothing is protected")
     cells = not bridges and drops_out(logs, has_floor=has_floor)
     if asked != "auto":
-        by_state = cells or (asked == "different" and not bridges)
+        by_state = cells or ((asked == "different" or options.hide) and not bridges)
         return Family("cells" if by_state else "bulk", asked, "it was asked for")
     if cells:
         return Family("cells", "different", "genes drop out as they do in single cells")
     if options.use_rep is not None and not bridges:
         return Family("cells", "different", "an embedding is most likely one of cells")
+    if options.hide and not bridges:
+        return Family("cells", "different", "the batch is to be hidden")
     return Family("bulk", "auto", "the data looks like a bulk experiment")
 
 

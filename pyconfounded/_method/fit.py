@@ -73,6 +73,12 @@ def family_of(sample: Sample, design: Design, scale: Scale, options: Options) ->
             "These look like cells that were scaled, or turned into z-scores, which hides their zeros. The genes "
             "will still show the batch. Correct the log-normalised values, and scale the result."
         )
+    usual = choose_family(logs, design, replace(options, hide=False), has_floor=has_floor) if options.hide else family
+    if usual.name != family.name:
+        warn(
+            f"This looks like bulk data, and {arg('hide')} takes the model for cells, which needs hundreds of samples "
+            "and can leave a smaller study as it is. Without it, the bulk model corrects a study of any size."
+        )
     return family
 
 
@@ -80,10 +86,7 @@ def fit_part(study: Study, family: Family) -> tuple[Part, list[Findings]]:
     if family.name == "cells":
         return fit_cells(study)
     if study.options.hide:
-        raise ValueError(
-            f"{arg('hide')} is for single cells, and the bulk model was chosen, as {family.reason}. Leave it out, or "
-            f"for deeply sequenced cells give {arg('composition', 'different')}."
-        )
+        raise ValueError(f"{arg('hide')} can't use {arg('replicates')} that bridge the batches. Leave one of them out.")
     return fit_bulk(study)
 
 

@@ -2,11 +2,14 @@
 
 import numpy as np
 import pytest
+import torch
 from anndata import AnnData
-from helpers import corrected, dense, difference, nearby, sequenced, slope, types
+from helpers import annotated, corrected, dense, difference, nearby, sequenced, slope, types
 from sklearn.decomposition import PCA
 
 import pyconfounded as pc
+from pyconfounded._method.cells.mixture import Mixture, _assign
+from pyconfounded._method.cells.runs import Runs
 
 
 def foreign(points, batch):
@@ -83,3 +86,20 @@ def test_a_cluster_that_stays_split_is_named_by_its_markers(caplog):
     split = adata.uns["confounded"]["diagnostics"]["split_clusters"]
     assert any(f"high in g{gene} " in text for gene in range(15) for text in split)
     assert split[0] in caplog.text
+
+
+def test_a_distant_type_in_an_embedding_is_no_unlogged_sample():
+    rng, batch = np.random.default_rng(0), np.arange(1200) % 2
+    points = rng.normal(size=(1200, 20)) + batch[:, None]
+    points[:120, :2] += 200
+    adata = annotated(points, batch)
+    adata.obsm["X_pca"] = points
+    pc.pp.confounded(adata, use_rep="X_pca")
+    assert adata.obsm["X_confounded"][:120, 0].min() > 190
+
+
+def test_a_cell_keeps_its_cluster_though_its_batch_has_almost_no_share_in_it():
+    centres = torch.tensor([[0.0], [100.0]])
+    mixture = Mixture(centres, 1.0, moves=torch.zeros(1, 2, 1), log_shares=torch.tensor([[0.0, -200.0]]))
+    members = _assign(mixture, centres, Runs(torch.zeros(2, dtype=torch.long)), pressed=torch.ones(1), evenness=1.0)
+    np.testing.assert_array_equal(members, np.eye(2))

@@ -65,6 +65,13 @@ def test_the_command_and_a_saved_model_hide_as_python_does(cells, tmp_path):
     np.testing.assert_allclose(dense(model.transform(cells.X, batch=cells.obs["batch"])), expected, atol=1e-3)
 
 
-def test_bulk_data_is_refused(bulk):
-    with pytest.raises(ValueError, match="is for single cells"):
-        corrected(bulk, hide=True)
+def test_bulk_data_takes_the_cell_model_with_a_warning(bulk):
+    with pytest.warns(UserWarning, match="looks like bulk data"):
+        pc.pp.confounded(bulk, hide=True)
+    assert bulk.uns["confounded"]["diagnostics"]["composition"] == "different"
+
+
+def test_bridges_are_refused(bulk):
+    bulk.obs["subject"] = bulk.obs.groupby("batch", observed=True).cumcount().astype(str)
+    with pytest.raises(ValueError, match="bridge the batches"):
+        corrected(bulk, hide=True, replicates="subject")

@@ -122,12 +122,11 @@ def _assign(mixture: Mixture, points: Tensor, runs: Runs, *, pressed: Tensor, ev
     Where `pressed` is 1, those are Sinkhorn steps of unbalanced transport, which bring counterparts together. Where it
     is 0 a batch has shares of its own, so that cells go back from the states that it lacks.
     """
-    kernel = mixture.closeness(points, runs).softmax(dim=1)
+    logits = mixture.closeness(points, runs)
     sizes = runs.sizes[:, None]
 
     def members() -> Tensor:
-        joint = kernel * runs.own(mixture.log_shares.softmax(dim=1))
-        return joint / joint.sum(dim=1, keepdim=True)
+        return runs.own(mixture.log_shares).add_(logits).softmax(dim=1)
 
     for _ in range(3):
         counts = runs.sums(members())
