@@ -1,6 +1,6 @@
 """Choose between the bulk model and the cell model. The values and the options decide, and never their number."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -54,15 +54,20 @@ def choose_family(logs: Tensor, design: Design, options: Options, *, has_floor: 
         return Family("bulk", "different", "replicates bridge the batches, and nothing is protected")
     cells = not bridges and drops_out(logs, has_floor=has_floor)
     if asked != "auto":
-        by_state = cells or ((asked == "different" or options.hide) and not bridges)
+        by_state = cells or (asked == "different" and not bridges)
         return Family("cells" if by_state else "bulk", asked, "it was asked for")
     if cells:
         return Family("cells", "different", "genes drop out as they do in single cells")
     if options.use_rep is not None and not bridges:
         return Family("cells", "different", "an embedding is most likely one of cells")
-    if options.hide and not bridges:
-        return Family("cells", "different", "the batch is to be hidden")
     return Family("bulk", "auto", "the data looks like a bulk experiment")
+
+
+def for_hiding(bulk: Family) -> Family:
+    """Only the cell model can hide a batch. A composition that was asked for stays."""
+    if bulk.composition == "auto":
+        return Family("cells", "different", "the batch is to be hidden")
+    return replace(bulk, name="cells")
 
 
 def telling_rows(shape: tuple[int, ...]) -> np.ndarray:

@@ -23,7 +23,7 @@ from .._numerics import blocks
 from .absent import absent_genes
 from .bulk.fit import fit_bulk
 from .cells.fit import fit_cells
-from .family import Family, choose_family, drops_out, telling_rows
+from .family import Family, choose_family, drops_out, for_hiding, telling_rows
 from .model import Anchors, ResidualModel
 from .study import Part, Samples, Stream, Study
 
@@ -73,12 +73,12 @@ def family_of(sample: Sample, design: Design, scale: Scale, options: Options) ->
             "These look like cells that were scaled, or turned into z-scores, which hides their zeros. The genes "
             "will still show the batch. Correct the log-normalised values, and scale the result."
         )
-    usual = choose_family(logs, design, replace(options, hide=False), has_floor=has_floor) if options.hide else family
-    if usual.name != family.name:
+    if family.name == "bulk" and options.hide and not design.bridges():
         warn(
             f"This looks like bulk data, and {arg('hide')} takes the model for cells, which needs hundreds of samples "
             "and can leave a smaller study as it is. Without it, the bulk model corrects a study of any size."
         )
+        return for_hiding(family)
     return family
 
 
