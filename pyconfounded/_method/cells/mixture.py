@@ -49,9 +49,13 @@ class Mixture:
         own = (closeness(points[rows], self.centres + self.moves[code], self.variance) for code, rows in runs.slices)
         return torch.cat(list(own))
 
+    def own_members(self, logits: Tensor, runs: Runs) -> Tensor:
+        """Soft clusters of cells that are not aligned, from their `closeness` and their batch's shares."""
+        return runs.own(self.log_shares).add_(logits).softmax(dim=1)
+
     def move(self, points: Tensor, runs: Runs) -> Tensor:
         """What its batch adds to each point."""
-        members = (self.closeness(points, runs) + runs.own(self.log_shares)).softmax(dim=1)
+        members = self.own_members(self.closeness(points, runs), runs)
         return runs.times(members, self.moves)
 
     def members(self, states: Tensor) -> Tensor:
@@ -124,16 +128,12 @@ def _assign(mixture: Mixture, points: Tensor, runs: Runs, *, pressed: Tensor, ev
     """
     logits = mixture.closeness(points, runs)
     sizes = runs.sizes[:, None]
-
-    def members() -> Tensor:
-        return runs.own(mixture.log_shares).add_(logits).softmax(dim=1)
-
     for _ in range(3):
-        counts = runs.sums(members())
+        counts = runs.sums(mixture.own_members(logits, runs))
         due = sizes / len(points) * counts.sum(dim=0)
         even = evenness * (mixture.log_shares + ((due + 1) / (counts + 1)).log())
         mixture.log_shares = (counts / sizes + 1e-3).log().lerp(even, pressed[:, None])
-    return members()
+    return mixture.own_members(logits, runs)
 
 
 def _smooth(mixture: Mixture, noise: float) -> Tensor:
