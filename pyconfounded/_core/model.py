@@ -63,6 +63,7 @@ class Findings:
     uneven_types: float = 0.0  # of bulk samples, the chance that the batches hold types in different shares
     weights: dict[str, Tensor] = field(default_factory=dict)  # of the cell model, each with a value per batch
     split: list[SplitCluster] = field(default_factory=list)
+    absent: Tensor | None = None  # of the cell model: a mask of the genes that some batch lacks
 
 
 @dataclass

@@ -53,7 +53,6 @@ def adapt(model: ResidualModel, values: Tensor, design: Design, composition: str
         space=Space(basis, model.anchors.points),
     )
     absent = absent_genes(both.logs, both.design.batch[:, 0])[1:].any(dim=0) & ~model.skipped & study.has_floor
-    absent &= family.name == "bulk"
     part, findings = fit_part(study, family)
     return replace(model, parts=[*model.parts, part]), summary(findings, family, corrects=part.corrects, absent=absent)
 

@@ -60,6 +60,8 @@ def fit(
         parts=[part],
         anchors=_corrected_anchors(anchors, part) if anchors else None,
     )
+    if findings[0].absent is not None:
+        absent = findings[0].absent
     corrects = part.corrects if options.fits_genes else any(key.found for key in findings) or bool(coding.removed)
     return model, summary(findings, family, corrects=corrects, absent=absent)
 

@@ -65,6 +65,17 @@ def test_what_one_batch_lacks_is_corrected_in_the_others(lacking):
     assert np.expm1(fixed).sum() == pytest.approx(np.expm1(raw).sum(), rel=0.1)
 
 
+@pytest.mark.parametrize("hide", [False, True])
+def test_a_gene_that_some_batches_lack_stays_zero_there_and_is_named(hide):
+    expected, batch, _, rng = molecules(1200, 4)
+    expected += 0.2
+    expected[:, 7] = 2 * (batch < 2)
+    expected[:, 8] = 0.002
+    with pytest.warns(UserWarning, match="The genes 'g7' are zero throughout a batch"):
+        fixed = corrected(annotated(log_normalised(rng.poisson(expected)), batch), hide=hide)
+    assert not fixed[batch >= 2, 7].any()
+
+
 def test_ambient_rna_leaves_the_batch_that_has_it_and_enters_none():
     expected, batch, label, rng = molecules(1800, 3, spread=0.15)
     expected[:, :10] = np.where(label[:, None] == 0, 30, 0.02)

@@ -78,6 +78,16 @@ def test_what_cannot_be_mapped_is_refused(split):
         pc.pp.confounded(query, model=path)
 
 
+def test_a_gene_that_new_cells_lack_is_named(tmp_path):
+    adata = pc.datasets.simulate(700, 200, n_types=4, scale="counts")
+    known, counts = (adata.obs["batch"] == "batch0").to_numpy(), dense(adata.X).copy()
+    counts[:, 0] = 2 * known
+    adata.X = log_normalised(counts)
+    pc.pp.confounded(adata[known].copy(), composition="different", save_model=tmp_path / "model")
+    with pytest.warns(UserWarning, match=f"'{adata.var_names[0]}'.* are zero throughout a batch"):
+        pc.pp.confounded(adata[~known].copy(), model=tmp_path / "model")
+
+
 def test_a_type_that_the_reference_lacks_gets_a_low_confidence(tmp_path):
     adata = pc.datasets.simulate(700, 200, n_types=4, scale="counts")
     known, adata.X = adata.obs["batch"] == "batch0", log_normalised(adata.X)

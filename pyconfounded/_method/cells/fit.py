@@ -66,14 +66,16 @@ def fit_cells(study: Study) -> tuple[CellPart, list[Findings]]:
         cover=(others / (settings.COVERED * own).clamp_min(1e-9)).clamp_max(1),
         into=_into(placed.state[order.argsort()], study),
     )
+    absent = torch.zeros_like(study.skipped)
     if study.options.fits_genes and (evidence.target.moves.any() or design.removed.shape[1]):
         stratum = _strata(design, runs)
         target = linked_target(evidence.links * (stratum[:, None] == stratum), runs.sizes, is_reference)
         if not study.options.hide:
-            part = _with_gene_terms(part, study, placed, runs, evidence, target, stratum)
+            part, absent = _with_gene_terms(part, study, placed, runs, evidence, target, stratum)
         elif evidence.size.any() or design.removed.shape[1]:
-            part = replace(part, hider=_hider(study, order, placed, runs, target))
-    return part, findings_of(part, placed, runs, evidence, order)
+            hider = _hider(study, order, placed, runs, target)
+            part, absent = replace(part, hider=hider), hider.absent.any(dim=0) & ~study.skipped
+    return part, [replace(key, absent=absent) for key in findings_of(part, placed, runs, evidence, order)]
 
 
 def _kinds(study: Study) -> list[Tensor]:
@@ -144,11 +146,13 @@ def _strata(design: DesignMatrix, runs: Runs) -> Tensor:
 
 def _with_gene_terms(
     part: CellPart, study: Study, placed: Placed, runs: Runs, evidence: Evidence, target: Target, stratum: Tensor
-) -> CellPart:
+) -> tuple[CellPart, Tensor]:
+    """Also gives a mask of the genes that some batch lacks."""
     kinds = _kinds(study)
     genes = torch.cat(kinds)
+    absent = torch.zeros_like(study.skipped)
     if not len(genes):
-        return part
+        return part, absent
     batches = len(part.combinations)
     clusters = min(len(part.aligner.mixture.centres), settings.RANK, max(SUM_VALUES // (batches * len(genes)), 4))
     part = replace(part, gene_centres=k_means(placed.state, clusters, study.generator))
@@ -180,9 +184,10 @@ def _with_gene_terms(
     )
     columns = torch.arange(len(genes), device=genes.device).split([len(kind) for kind in kinds])
     if not study.has_floor:
-        return replace(part, terms=[fit.shifts(*pair) for pair in zip(kinds, columns, strict=True)])
+        return replace(part, terms=[fit.shifts(*pair) for pair in zip(kinds, columns, strict=True)]), absent
     terms = [fit.rates(*pair, keeps_totals=study.is_counts) for pair in zip(kinds, columns, strict=True)]
-    return replace(part, terms=terms)
+    absent[genes] = fit.sums.absent().any(dim=0)
+    return replace(part, terms=terms), absent
 
 
 def _hider(study: Study, order: Tensor, placed: Placed, runs: Runs, target: Target) -> Hider:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..._numerics.pieces import least_positive
+from .. import settings
 from .runs import Runs
 
 
@@ -69,6 +70,13 @@ class Sums:
     def observed(self) -> Tensor:
         """Batches x genes: the share of the cells that have a value."""
         return (1 - self.missing / self.cells.sum(dim=1, keepdim=True)).clamp(0, 1)
+
+    def absent(self) -> Tensor:
+        """Batches x genes: true where a batch has no molecule of a gene, though its clusters call for several."""
+        level = self.values.sum(dim=0) / (self.cells.sum(dim=0)[:, None] + 1e-6)
+        molecule = self.molecule.sum(dim=1, keepdim=True) / self.cells.sum(dim=1, keepdim=True)
+        due = self.cells @ level * self.observed / molecule
+        return (self.values.sum(dim=1) == 0) & (due >= settings.ABSENT_DETECTIONS)
 
     def slopes(self) -> tuple[Tensor, Tensor]:
         """Features x genes, inside batches and clusters; and each feature's variance factor."""
