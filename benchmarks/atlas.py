@@ -1,6 +1,6 @@
-"""Correct simulated atlases from file to file, beside anndata reading and rewriting them.
+"""How the time and memory of `confounded correct` grow, from file to file. Names of parts run those alone.
 
-Names of parts as arguments run those alone. `gpu` needs a CUDA device, and is left out where there is none.
+`cells` needs 25 GB of disk.
 """
 
 import sys
@@ -8,95 +8,72 @@ import tempfile
 from pathlib import Path
 
 import anndata as ad
+import h5py
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
-from harness import seconds
 from peak import apart
+from simulated import atlas
 
-import pyconfounded as pc
 from pyconfounded._cli import main
 
-TYPES, BLOCK_VALUES, RUNS = 12, 2**24, 3
+RUNS = 3
 
 
-def atlas(cells: int, genes: int = 2000, batches: int = 10) -> ad.AnnData:
-    """Log-normalised counts, a tenth of them non-zero, with a gain per batch and gene. Batches are shuffled."""
-    rng = np.random.default_rng(0)
-    rates = np.exp(rng.normal(-3.15, 1.2, genes) + rng.normal(0, 0.8, (TYPES, genes))).astype(np.float32)
-    gains = np.exp(rng.normal(0, 0.4, (batches, genes))).astype(np.float32)
-    kind, batch, blocks = rng.integers(TYPES, size=cells), rng.integers(batches, size=cells), []
-    for rows in np.array_split(np.arange(cells), cells * genes // BLOCK_VALUES + 1):
-        means = rates[kind[rows]] * gains[batch[rows]]
-        at = np.flatnonzero(rng.standard_exponential(means.shape, np.float32) < means)
-        starts = np.searchsorted(at, np.arange(len(rows) + 1) * genes)
-        counts = 1 + rng.poisson(means.ravel()[at] / 2)
-        depth = np.add.reduceat(counts, starts[:-1]).repeat(np.diff(starts))
-        blocks.append(
-            sp.csr_matrix((np.log1p(counts / depth * 1e3, dtype=np.float32), at % genes, starts), means.shape)
-        )
-    obs = pd.DataFrame({"batch": pd.Categorical(batch.astype(str))}).rename(index=str)
-    return ad.AnnData(sp.vstack(blocks, "csr"), obs)
-
-
-def ours(path: Path) -> None:
+def correct(path: Path, *flags: str) -> None:
     """The whole command, imports included."""
-    assert main(["correct", str(path), "-o", str(path.with_name("out.h5ad"))]) == 0
-    assert pc.read(path.with_name("out.h5ad"), backed=True).uns["confounded"]["diagnostics"]["corrected"]
+    out = path.with_name("out.h5ad")
+    assert main(["correct", str(path), "-o", str(out), *flags]) == 0
+    with h5py.File(out) as file:
+        assert file["uns/confounded/diagnostics/corrected"][()]
 
 
-def peer(path: Path, compression: str | None) -> None:
-    ad.read_h5ad(path).write_h5ad(path.with_name("out.h5ad"), compression=compression)
-
-
-def medians(*jobs: tuple) -> np.ndarray:
-    """Jobs x (seconds, GiB). They take turns, as what fresh memory and the disk cost depends on what ran before."""
-    runs = []
-    for work, path, *rest in jobs * RUNS:
-        runs.append(apart(work, path, *rest))
+def compare(name: str, larger: tuple, smaller: tuple, runs: int = RUNS) -> None:
+    """The two take turns, as what fresh memory and the disk cost depends on what ran before."""
+    costs = []
+    for path, *flags in [larger, smaller] * runs:
+        costs.append(apart(correct, path, *flags))
         path.with_name("out.h5ad").unlink()
-    table = np.reshape(runs, (RUNS, len(jobs), 2))
-    print("Each run's ratio of times:", (table[:, 0, 0] / table[:, 1, 0]).round(2), flush=True)
-    return np.median(table, 0)
+    (taken, memory), (less_taken, less_memory) = np.median(np.reshape(costs, (runs, 2, 2)), axis=0)
+    print(f"{name}: {taken / less_taken:.2f} times the time, {memory / less_memory:.2f} the memory ({memory:.2f} GiB)")
 
 
-def stored(adata: ad.AnnData, path: Path, compression: str | None = None) -> Path:
-    adata.write_h5ad(path, compression=compression)
-    shape = f"{adata.n_obs:,} x {adata.n_vars:,}, {adata.X.nnz / np.prod(adata.shape):.1%} non-zero"
-    print(f"{shape}, {adata.obs['batch'].nunique()} batches, {compression or 'uncompressed'}")
+def stored(adata: ad.AnnData, path: Path, copies: int = 1) -> Path:
+    """The copies are appended on disk."""
+    adata.write_h5ad(path)
+    with h5py.File(path, "r+") as file:
+        for _ in range(copies - 1):
+            ad.io.sparse_dataset(file["X"]).append(adata.X)
+        ad.io.write_elem(file, "obs", pd.concat([adata.obs] * copies, ignore_index=True).rename(index=str))
     return path
 
 
-def beside_anndata(adata: ad.AnnData, compression: str | None) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        path = stored(adata, Path(folder) / "in.h5ad", compression)
-        (taken, memory), (theirs, _) = medians((ours, path), (peer, path, compression))
-    print(f"{taken / theirs:.2f} times anndata, in {memory:.2f} GiB", flush=True)
+def cells(folder: Path) -> None:
+    drawn = atlas(100_000, genes=16_000, batches=100, level=-4)
+    values = drawn.X
+    values.resize(drawn.n_obs, 33_000)
+    adata = ad.AnnData(values, drawn.obs)
+    larger, smaller = stored(adata, folder / "larger.h5ad", copies=10), stored(adata, folder / "smaller.h5ad")
+    name = f"A million cells over 100,000, with {values.nnz // adata.n_obs} of 33,000 genes detected"
+    compare(name, (larger,), (smaller,), runs=1)
 
 
-def beside_ourselves(larger: ad.AnnData, smaller: ad.AnnData) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        paths = stored(larger, Path(folder) / "larger.h5ad"), stored(smaller, Path(folder) / "smaller.h5ad")
-        (taken, memory), (less_taken, less_memory) = medians(*((ours, path) for path in paths))
-    print(
-        f"{taken / less_taken:.2f} times the time, {memory / less_memory:.2f} the memory ({memory:.2f} GiB)", flush=True
-    )
+def batches(folder: Path) -> None:
+    larger, smaller = (stored(atlas(200_000, batches=count), folder / f"{count}.h5ad") for count in (500, 10))
+    compare("500 batches over 10", (larger,), (smaller,))
+
+
+def levels(folder: Path) -> None:
+    adata = atlas(200_000)
+    for name, count in (("many", 1000), ("few", 10)):
+        adata.obs[name] = pd.Categorical(
+            [f"g{code}" for code in np.random.default_rng(1).integers(count, size=200_000)]
+        )
+    path = stored(adata, folder / "in.h5ad")
+    compare("1,000 protected levels over 10", (path, "--protect", "many"), (path, "--protect", "few"))
 
 
 if __name__ == "__main__":
-    parts = sys.argv[1:] or ["gzip", "plain", "growth", "genes", "batches", "gpu"]
-    million = atlas(10**6) if {"gzip", "plain", "gpu"} & set(parts) else None
-    for part, compression in (("gzip", "gzip"), ("plain", None)):
-        if part in parts:
-            beside_anndata(million, compression)
-    if "growth" in parts:
-        beside_ourselves(atlas(500_000), atlas(50_000))
-    if "genes" in parts:
-        beside_anndata(atlas(50_000, genes=20_000), "gzip")
-    if "batches" in parts:
-        beside_ourselves(atlas(200_000, batches=500), atlas(200_000))
-    if "gpu" in parts:
-        import torch
-
-        if torch.cuda.is_available():
-            print(f"{torch.cuda.get_device_name()}: {seconds(lambda: pc.pp.confounded(million, device='cuda')):.1f} s")
+    for part in (batches, levels, cells):
+        if part.__name__ in sys.argv or len(sys.argv) == 1:
+            with tempfile.TemporaryDirectory() as folder:
+                part(Path(folder))

@@ -11,7 +11,6 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from ._apply.dask import lazy_genes
 from ._apply.job import Job
 from ._core.columns import as_columns, as_names, in_order_of
 from ._core.design import Design
@@ -51,7 +50,7 @@ class Confounded(TransformerMixin, BaseEstimator):
     mask_var
         A boolean per gene: those that define the embedding. Every gene is corrected.
     device
-        A torch device. `None` takes a GPU if there is one.
+        A torch device. `None` takes a GPU if there is one, and the job is large enough to gain.
     random_state
         The seed.
     composition, replicates, zeros, skip_genes, n_comps, hide, strength
@@ -165,7 +164,7 @@ class Confounded(TransformerMixin, BaseEstimator):
 
     def _job(self, data: Data, *, genes: bool = True) -> Job:
         """As everywhere in scikit-learn, the columns must be the fitted ones."""
-        job = correction_of(self).on(self.device).job(data, genes=genes)
+        job = correction_of(self).job(data, self.device, genes=genes)
         remedy = "or map the data with pc.pp.confounded(adata, model=...), which allows that."
         if len(job.match.missing):
             raise ValueError(
@@ -205,7 +204,7 @@ class Confounded(TransformerMixin, BaseEstimator):
         """
         job = self._job(data := self._data(X, batch, protect, remove))
         if is_dask(X):
-            return lazy_genes(job, self.device)
+            return job.lazy_genes()
         check_memory(data.matrix)
         fixed = job.run().genes
         return same_format(fixed, X) if data.genes is None else pd.DataFrame(fixed, index=X.index, columns=data.genes)
@@ -233,13 +232,11 @@ class Confounded(TransformerMixin, BaseEstimator):
 
     def adapt(self, X: Any, *, batch: Any = None, protect: Any = None, remove: Any = None) -> Self:
         """Learn the batches of `X` that the model doesn't know. Its output for the others stays the same."""
-        return self._adopt(correction_of(self).on(self.device).adapted(self._data(X, batch, protect, remove)))
+        return self._adopt(correction_of(self).adapted(self._data(X, batch, protect, remove), self.device))
 
     def resume(self, X: Any, *, batch: Any = None) -> Self:
         """Train the published network further, on any batches, with the settings that `method` now has."""
-        return self._adopt(
-            correction_of(self).on(self.device).resumed(self._data(X, batch, None, None), self._options())
-        )
+        return self._adopt(correction_of(self).resumed(self._data(X, batch, None, None), self._options(), self.device))
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """The gene names."""
@@ -254,7 +251,7 @@ class Confounded(TransformerMixin, BaseEstimator):
     @classmethod
     def load(cls, path: PathLike, *, device: str | torch.device | None = None) -> Self:
         """Read a model that `save` wrote, on any device."""
-        correction = Correction.load(path, device)
+        correction = Correction.load(path)
         return cls(**correction.options.stored, device=device)._adopt(correction)
 
 

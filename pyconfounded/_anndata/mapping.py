@@ -29,15 +29,16 @@ def check_unused(cause: str, options: Options, names: Sequence[str], **others: A
         raise ValueError(f"With {arg(cause)}, leave out {', '.join(map(arg, given))}.")
 
 
-def correction_from(model: Any, device: Any, outputs: Sequence[PathLike | None]) -> Correction:
+def correction_from(model: Any, device: Any, outputs: Sequence[PathLike | None]) -> tuple[Correction, Any]:
+    """With the device to use, which an estimator may name."""
     if isinstance(model, Confounded):
-        return correction_of(model).on(model.device if device is None else device)
+        return correction_of(model), model.device if device is None else device
     if not isinstance(model, str | os.PathLike):
         raise TypeError(
             f"{arg('model')} takes a saved model's path or a fitted Confounded, not a {type(model).__name__}."
         )
     check_apart(outputs, [model])
-    return Correction.load(model, device)
+    return Correction.load(model), device
 
 
 def design_for(correction: Correction, adata: AnnData, options: Options) -> Design:

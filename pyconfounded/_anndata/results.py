@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._apply.dask import Cluster, lazy_genes
 from .._apply.job import Job
 from .._apply.output import Output
 from .._core.design import Design
@@ -66,11 +65,9 @@ class Task:
     def genes(self) -> bool:
         return self.output == "both" and self.use_rep is None
 
-    def deliver(
-        self, correction: Correction, device: Any, cluster: Cluster | None = None, **params: Any
-    ) -> AnnData | None:
+    def deliver(self, correction: Correction, device: Any, **params: Any) -> AnnData | None:
         """Returns the copy, if one was asked for. If anything fails, no file and no AnnData has changed."""
-        job, entry = correction.job(self.data, genes=self.genes), self._entry(correction, params)
+        job, entry = correction.job(self.data, device, genes=self.genes), self._entry(correction, params)
         if job.match.order is not None and (len(job.match.missing) or len(job.match.extra)):
             log.info(
                 f"The data lacks {len(job.match.missing):,} of the model's genes, which count as missing values. "
@@ -83,7 +80,7 @@ class Task:
                 self._write(
                     files.enter_context(atomic(self.out)),
                     job,
-                    cluster.stream(job, device) if cluster else job.stream(),
+                    job.stream(),
                     entry,
                 )
                 return None
@@ -94,7 +91,7 @@ class Task:
                     * len(self.adata)
                     / len(some)
                 )
-                output = replace(replace(job, genes=False).run(), genes=lazy_genes(job, device), change=change)
+                output = replace(replace(job, genes=False).run(), genes=job.lazy_genes(), change=change)
             else:
                 output = job.run()
             adata = copy_of(self.adata) if self.copy else self.adata

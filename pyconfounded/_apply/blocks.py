@@ -1,12 +1,11 @@
-"""Move blocks of rows to the device as dense tensors, and work on them.
+"""Cut a matrix into blocks of rows, and work on each on the device.
 
-On a CPU, each core takes blocks of its own, which scales better than sharing each small operation. On a GPU, sparse
-rows cross as they are stored, and each direction has a thread and a stream of its own, so that transfers overlap with
-the correction of another block.
+On a CPU each core takes blocks of its own, which scales better than sharing each small operation. A GPU takes one
+large block after another.
 """
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -15,76 +14,50 @@ import torch
 from torch import Tensor
 
 from .._core.coding import DesignMatrix
-from .._core.matrix import Matrix, dense_rows
+from .._core.matrix import Matrix
+from .._core.upload import Rows, upload
 from .._numerics import blocks
+from .._numerics.layout import Layout
 from .._numerics.threads import each
 
-
-def block_rows(genes: int, device: torch.device, sharers: int) -> int:
-    """`sharers` jobs may use a GPU at once."""
-    if device.type != "cuda":
-        return blocks.cpu_rows(genes)
-    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    free = torch.cuda.mem_get_info(device)[0] + cached
-    return blocks.gpu_rows(genes, free // sharers)
+Work = Callable[[Rows, Tensor, Layout, DesignMatrix], Any]
 
 
-def sorted_blocks(design: DesignMatrix, size: int) -> list[np.ndarray]:
-    """Blocks of rows for one part of the model, sorted by batch, so that shuffled data fills tiles as sorted does."""
-    keys = torch.cat([design.batch.flip(1), design.part[:, None]], dim=1).cpu().numpy().T
-    by_part = np.split(np.lexsort(keys), np.bincount(keys[-1]).cumsum()[:-1])
-    return [rows[block] for rows in by_part for block in blocks.cut(len(rows), size)]
-
-
-def on_stream(stream: Any, work: Callable[..., Any], *arguments: Any) -> Any:
-    with torch.cuda.stream(stream):
-        result = work(*arguments)
-    stream.synchronize()
-    return result
-
-
-def _upload(matrix: Matrix, rows: np.ndarray, device: torch.device) -> Tensor:
-    def send(array: np.ndarray) -> Tensor:
-        tensor = torch.from_numpy(array)
-        return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
-
-    if not sp.issparse(matrix):
-        return send(dense_rows(matrix, rows))
-    block = matrix[rows]
-    starts = torch.arange(len(rows), device=device) * block.shape[1]
-    places = starts.repeat_interleave(send(np.diff(block.indptr)), output_size=block.nnz) + send(block.indices)
-    values = send(block.data.astype(np.float32))
-    return values.new_zeros(len(rows) * block.shape[1]).index_copy_(0, places, values).view(block.shape)
-
-
-def _prefetched(matrix: Matrix, parts: list[np.ndarray], device: torch.device) -> Iterator[Tensor]:
-    stream = torch.cuda.Stream(device)
-    with ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(on_stream, stream, _upload, matrix, parts[0], device)
-        for rows in [*parts[1:], None]:
-            values = coming.result()
-            if rows is not None:
-                coming = thread.submit(on_stream, stream, _upload, matrix, rows, device)
-            values.record_stream(torch.cuda.current_stream(device))
-            yield values
-
-
-def each_block(
-    work: Callable[[np.ndarray, Tensor], object],
-    matrix: Matrix,
-    parts: list[np.ndarray],
-    device: torch.device,
-    done: Callable[[float], object],
-) -> None:
-    """Call `work` with the positions and the values of each part, in any order and from any thread."""
+def block_rows(matrix: Matrix, device: torch.device, *, sparse: bool, sharers: int = 1) -> int:
+    """`sparse` is true for work on the stored values alone. `sharers` jobs may use a GPU at once."""
+    values = None
     if device.type == "cuda":
-        for rows, values in zip(parts, _prefetched(matrix, parts, device), strict=True):
-            work(rows, values)
-            done(len(rows) / matrix.shape[0])
-        return
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        values = blocks.gpu_values((torch.cuda.mem_get_info(device)[0] + cached) // sharers)
+    if sparse and sp.issparse(matrix):
+        return blocks.stored_rows(matrix.shape, matrix.nnz, values)
+    return blocks.cpu_rows(matrix.shape[1]) if values is None else max(values // matrix.shape[1], 1)
 
-    def block(rows: np.ndarray) -> None:
-        work(rows, _upload(matrix, rows, device))
-        done(len(rows) / matrix.shape[0])
 
-    each(block, parts, device)
+def row_sets(design: DesignMatrix, size: int) -> list[Rows]:
+    """Each lies in one part of the model. A CPU's small ones are sorted by batch, so that each holds few."""
+    columns = [design.part[:, None]] if design.part.is_cuda else [design.batch.flip(1), design.part[:, None]]
+    keys = torch.cat(columns, dim=1).cpu().numpy().T
+    by_part = np.split(np.lexsort(keys), np.bincount(keys[-1]).cumsum()[:-1])
+    sets = [rows[block] for rows in by_part for block in blocks.cut(len(rows), size)]
+    return [slice(int(rows[0]), int(rows[-1]) + 1) if (np.diff(rows) == 1).all() else rows for rows in sets]
+
+
+def each_block(work: Work, matrix: Matrix, design: DesignMatrix, sets: list[Rows], *, sparse: bool) -> list[Any]:
+    """The result of `work` for each set of rows, on the design's device. It is called from any thread."""
+    device = design.part.device
+
+    def block(rows: Rows) -> Any:
+        own = design[rows if isinstance(rows, slice) else torch.as_tensor(rows, device=device)]
+        return work(rows, *upload(matrix, rows, device, sparse=sparse), own)
+
+    return each(block, sets, device)
+
+
+def shrinking(attempt: Callable[[int], Any], size: int) -> Any:
+    """Try smaller blocks while the GPU runs out of memory, which another program may have taken."""
+    while size > 1:
+        with suppress(torch.cuda.OutOfMemoryError):
+            return attempt(size)
+        size //= 4
+    return attempt(1)

@@ -1,4 +1,4 @@
-"""Run a job through dask: as a lazy array, or on a cluster. dask is imported only here, on demand."""
+"""Run a task on each block of rows: of a dask array, or of a file on a cluster. dask is imported on demand."""
 
 import copy
 import os
@@ -6,6 +6,7 @@ import warnings
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -13,77 +14,90 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import scipy.sparse as sp
+import torch
 
 from .._core.design import Design
-from .._core.devices import choose_device, to_device
-from .._core.genes import GeneMatch
-from .._core.lazy import stream_blocks
+from .._core.devices import DeviceChoice, to_device
+from .._core.lazy import Lazy, is_dask, stream_blocks
 from .._core.matrix import Matrix, check_finite, in_memory
 from .._core.messages import progress
-from .._core.model import Model
-from .job import Job
-from .output import Output
 
 CONNECT_SECONDS = 15
+
+Task = Callable[[Matrix, Design, torch.device, int], Any]  # a dataclass; the number is of tasks that share a GPU
 
 
 @dataclass(eq=False)
 class _Shipment:
-    """What a worker needs of a job, on the CPU, where any worker can unpack it."""
+    """A task on the CPU, where any worker can unpack it."""
 
-    model: Model
-    match: GeneMatch
-    device: str | None
+    task: Task
+    device: DeviceChoice
     sharers: int  # tasks that may run at once on one machine, and so on its GPU
 
     @classmethod
-    def of(cls, job: Job, device: Any, sharers: int) -> "_Shipment":
-        job.model.code(job.design)
-        return cls(to_device(job.model, "cpu"), job.match, None if device is None else str(device), sharers)
+    def of(cls, task: Task, device: DeviceChoice, sharers: int) -> "_Shipment":
+        return cls(to_device(task, "cpu"), device, sharers)
 
-    def placed(self) -> Model:
-        """The model on this worker's device, which gets it once."""
-        if (device := choose_device(self.device)).type == "cpu":
-            return self.model
-        if self not in _uploaded:
-            _uploaded[self] = to_device(self.model, device)
-        return _uploaded[self]
-
-
-_uploaded = WeakKeyDictionary[_Shipment, Model]()
+    def run(self, block: Matrix, design: Design) -> Any:
+        """The task goes to this worker's device once."""
+        device = self.device()
+        if device.type != "cpu" and self not in _uploaded:
+            _uploaded[self] = to_device(self.task, device)
+        check_finite(block := in_memory(block))
+        with progress(None):
+            return _uploaded.get(self, self.task)(block, design, device, self.sharers)
 
 
-def _correct(shipment: _Shipment, block: Matrix, design: Design) -> Output:
-    check_finite(block := in_memory(block))
-    with progress(None):
-        return Job(shipment.placed(), block, design, shipment.match, sharers=shipment.sharers).run()
+_uploaded = WeakKeyDictionary[_Shipment, Task]()
+
+
+def _delayed(
+    work: Callable[..., Any], task: Task, array: Any, design: Design, device: DeviceChoice
+) -> list[tuple[Any, int]]:
+    """`work` with the shipment, a block and its design; and that block's rows."""
+    from dask import delayed
+
+    array = array.rechunk({1: -1})
+    shared = delayed(_Shipment.of(task, device, os.cpu_count() or 1), traverse=False)
+    bounds = pairwise(np.cumsum([0, *array.chunks[0]]).tolist())
+    return [
+        (delayed(work)(shared, block, delayed(design[start:end], traverse=False)), end - start)
+        for block, (start, end) in zip(array.to_delayed().ravel(), bounds, strict=True)
+        if end > start
+    ]
 
 
 def _genes(shipment: _Shipment, block: Matrix, design: Design) -> Matrix:
-    fixed = _correct(shipment, block, design).genes
+    fixed = shipment.run(block, design).genes
     return type(block)(fixed) if sp.issparse(block) else fixed
 
 
-def lazy_genes(job: Job, device: Any) -> Any:
-    """The corrected genes of a job on a dask array, as another."""
-    import dask
+def lazy_genes(task: Task, array: Any, design: Design, device: DeviceChoice, dtype: np.dtype) -> Any:
     import dask.array as da
 
-    array, shared = (
-        job.matrix.source.rechunk({1: -1}),
-        dask.delayed(_Shipment.of(job, device, os.cpu_count() or 1), traverse=False),
-    )
-    meta = array._meta.astype(job.model.scale.dtype(array))
-    ends, pieces = np.cumsum([0, *array.chunks[0]]).tolist(), []
-    for block, (start, end) in zip(array.to_delayed().ravel(), pairwise(ends), strict=True):
-        if end > start:
-            fixed = dask.delayed(_genes)(shared, block, dask.delayed(job.design[start:end], traverse=False))
-            pieces.append(da.from_delayed(fixed, (end - start, array.shape[1]), meta=meta))
-    return da.concatenate(pieces)
+    meta = array._meta.astype(dtype)
+    pieces = _delayed(_genes, task, array, design, device)
+    return da.concatenate([da.from_delayed(piece, (rows, array.shape[1]), meta=meta) for piece, rows in pieces])
 
 
-def _read_and_correct(shipment: _Shipment, source: Callable[[], Any], part: slice, design: Design) -> Output:
-    return _correct(shipment, source()[part], design)
+def _of_array(task: Task, array: Any, design: Design, device: DeviceChoice) -> Iterator[tuple[Any, int]]:
+    """On the scheduler that dask is set to, as many blocks at a time as it has threads."""
+    from dask import compute
+    from dask.base import get_scheduler
+
+    client = getattr(get_scheduler(), "__self__", None)
+    threads = (os.cpu_count() or 1) if client is None else max(sum(client.nthreads().values()), 1)
+    pieces = _delayed(_Shipment.run, task, array, design, device)
+    for first in range(0, len(pieces), threads):
+        wave, rows = zip(*pieces[first : first + threads], strict=True)
+        with _sending_a_model():
+            results = compute(*wave)
+        yield from zip(results, rows, strict=True)
+
+
+def _read_and_run(shipment: _Shipment, source: Callable[[], Any], part: slice, design: Design) -> Any:
+    return shipment.run(source()[part], design)
 
 
 @dataclass
@@ -91,31 +105,47 @@ class Cluster:
     client: Any
     source: Callable[[], Any]  # opens the matrix on a worker
 
-    def stream(self, job: Job, device: Any) -> Iterator[Output]:
-        """`job.stream()`, on the workers.
-
-        No task writes, and each can be run again from the scheduler's own record, so a lost worker loses nothing.
-        """
-        client, waiting, running = self.client, deque(stream_blocks(job.matrix)), deque[Any]()
+    def mapped(self, task: Task, matrix: Lazy, design: Design, device: DeviceChoice) -> Iterator[tuple[Any, int]]:
+        """No task writes, and each can be run again from the scheduler's own record, so a lost worker loses nothing."""
+        client, waiting, running = self.client, deque(stream_blocks(matrix)), deque[Any]()
         hosts = Counter(at.rpartition(":")[0] for at, threads in client.nthreads().items() for _ in range(threads))
-        shipment = _Shipment.of(job, device, max(hosts.values(), default=1))
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sending large graph")  # it is the model, which is sent once
-            shared, count = client.submit(copy.copy, shipment, pure=False), len(waiting)
-        with progress("Correcting") as done:
-            while waiting or running:
-                while waiting and len(running) < 2 * max(sum(client.nthreads().values()), 1):
-                    part = waiting.popleft()
-                    running.append(
-                        client.submit(_read_and_correct, shared, self.source, part, job.design[part], pure=False)
-                    )
-                yield running.popleft().result()
-                done(1 / count)
+        with _sending_a_model():
+            shared = client.submit(copy.copy, _Shipment.of(task, device, max(hosts.values(), default=1)), pure=False)
+        while waiting or running:
+            while waiting and len(running) < 2 * max(sum(client.nthreads().values()), 1):
+                part = waiting.popleft()
+                future = client.submit(_read_and_run, shared, self.source, part, design[part], pure=False)
+                running.append((future, part.stop - part.start))
+            future, rows = running.popleft()
+            yield future.result(), rows
 
 
 @contextmanager
-def connect(address: str | None, workers: int | None) -> Iterator[Any]:
-    """A client of the scheduler at `address`, or of that many new workers on this machine."""
+def _sending_a_model() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        yield
+
+
+_cluster = ContextVar[Cluster | None]("cluster", default=None)
+
+
+def has_workers(matrix: Matrix) -> bool:
+    return isinstance(matrix, Lazy) and (is_dask(matrix.source) or _cluster.get() is not None)
+
+
+def mapped(task: Task, matrix: Lazy, design: Design, device: DeviceChoice) -> Iterator[tuple[Any, float]]:
+    """The task's result for each block, in order, with that block's share of the rows."""
+    cluster = _cluster.get()
+    results = (
+        cluster.mapped(task, matrix, design, device) if cluster else _of_array(task, matrix.source, design, device)
+    )
+    return ((result, rows / len(design)) for result, rows in results)
+
+
+@contextmanager
+def on_cluster(address: str | None, workers: int | None, source: Callable[[], Any]) -> Iterator[None]:
+    """Meanwhile, passes over the file that `source` opens run at `address`, or on that many new workers here."""
     try:
         from distributed import Client, LocalCluster
     except ImportError as error:
@@ -128,4 +158,6 @@ def connect(address: str | None, workers: int | None) -> Iterator[Any]:
             client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
         except OSError as error:
             raise OSError(f"No dask scheduler answers at {address}. Check the address, and that it runs.") from error
-        yield stack.enter_context(client)
+        token = _cluster.set(Cluster(stack.enter_context(client), source))
+        stack.callback(_cluster.reset, token)
+        yield

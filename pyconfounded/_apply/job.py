@@ -2,36 +2,40 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from .._core import profile
 from .._core.coding import DesignMatrix
 from .._core.design import Design
-from .._core.devices import plain_torch
+from .._core.devices import DeviceChoice, plain_torch
 from .._core.genes import GeneMatch
 from .._core.lazy import Lazy, stream_blocks
 from .._core.matrix import Matrix
 from .._core.messages import progress
 from .._core.model import Model
-from .blocks import block_rows, each_block, sorted_blocks
+from .._core.upload import Rows
+from .._numerics.layout import Layout
+from . import dask
+from .blocks import block_rows, each_block, row_sets, shrinking
 from .output import Collector, Output
 
 
 @dataclass
 class Job:
-    """A model with the data to correct. With `genes=False`, it gives the embedding alone."""
+    """A model, on the device to work on, with the data to correct. With `genes=False`, it gives the embedding alone."""
 
     model: Model
     matrix: Matrix
     design: Design
     match: GeneMatch = field(default_factory=GeneMatch)
     genes: bool = True
+    device: DeviceChoice = field(default_factory=DeviceChoice)  # for dask's workers
     sharers: int = 1  # jobs that may use a GPU at once
 
     def __getitem__(self, rows: slice) -> "Job":
@@ -47,8 +51,13 @@ class Job:
 
     def stream(self) -> Iterator[Output]:
         """A bounded block of rows at a time. The next is corrected while the caller writes one."""
-        self.model.code(self.design)
+        self.model.check(self.design)
         with progress(self._activity) as done, ThreadPoolExecutor(1) as thread:
+            if dask.has_workers(self.matrix):
+                for output, share in dask.mapped(self._task(), self.matrix, self.design, self.device):
+                    yield output
+                    done(share)
+                return
             running = []
             for part in stream_blocks(self.matrix):
                 running.append(thread.submit(copy_context().run, self[part].collect))
@@ -57,30 +66,47 @@ class Job:
                 done((part.stop - part.start) / self.matrix.shape[0])
             yield running.pop().result().output()
 
+    def lazy_genes(self) -> Any:
+        """The corrected genes of a dask array, as another."""
+        self.model.check(self.design)
+        dtype = self.model.scale.dtype(self.matrix)
+        return dask.lazy_genes(self._task(), self.matrix.source, self.design, self.device, dtype)
+
+    def _task(self) -> "_Task":
+        return _Task(self.model, self.match, self.genes)
+
     def collect(self) -> Collector:
         """Correct a matrix in memory, on all cores."""
         profile.check_alike(self.model.scale.name, self.model.scale.profile, self.matrix)
-        design = self.model.code(self.design)
-        device = self.model.skipped.device
-        size = block_rows(len(self.model.skipped), device, self.sharers)
+        matrix = self.match.to_model(self.matrix)
+        sparse = self.model.is_sparse and not len(self.match.missing)
+        size = block_rows(matrix, self.model.skipped.device, sparse=sparse, sharers=self.sharers)
         with plain_torch():
-            while size > 1:
-                with suppress(torch.cuda.OutOfMemoryError):  # another program may have taken memory since
-                    return self._in_blocks(design, size)
-                size = min(size, self.matrix.shape[0]) // 4
-            return self._in_blocks(design, 1)
+            attempt = partial(self._in_blocks, matrix, self.model.code(self.design), sparse=sparse)
+            return shrinking(attempt, min(size, matrix.shape[0]))
 
-    def _in_blocks(self, design: DesignMatrix, size: int) -> Collector:
-        device = self.model.skipped.device
-        missing = torch.as_tensor(self.match.missing, device=device)
-        with (
-            Collector(self.model, self.matrix, self.match, genes=self.genes) as pieces,
-            progress(self._activity) as done,
-        ):
+    def _in_blocks(self, matrix: Matrix, design: DesignMatrix, size: int, *, sparse: bool) -> Collector:
+        missing = torch.as_tensor(self.match.missing, device=design.part.device)
+        pieces = Collector(self.model, self.matrix, matrix, self.match, genes=self.genes, sparse=sparse)
+        with progress(self._activity) as done:
 
-            def correct(rows: np.ndarray, values: Tensor) -> None:
-                values[:, missing] = torch.nan
-                pieces.add(rows, self.model(values, design[torch.as_tensor(rows, device=device)], genes=self.genes))
+            def correct(rows: Rows, values: Tensor, layout: Layout, own: DesignMatrix) -> None:
+                if len(missing):
+                    values[:, missing] = torch.nan
+                pieces.add(rows, values, layout, self.model(values, own, genes=self.genes, layout=layout))
+                done(len(own) / len(design))
 
-            each_block(correct, pieces.matrix, sorted_blocks(design, size), device, done)
+            each_block(correct, matrix, design, row_sets(design, size), sparse=sparse)
         return pieces
+
+
+@dataclass
+class _Task:
+    """A job, less its data, for dask's workers."""
+
+    model: Model
+    match: GeneMatch
+    genes: bool
+
+    def __call__(self, matrix: Matrix, design: Design, _: torch.device, sharers: int) -> Output:
+        return Job(self.model, matrix, design, self.match, self.genes, sharers=sharers).run()

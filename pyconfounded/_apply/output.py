@@ -1,8 +1,6 @@
 """Gather a model's output for blocks of rows."""
 
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,8 +10,10 @@ from torch import Tensor
 from .._core.genes import GeneMatch
 from .._core.matrix import Matrix, stack
 from .._core.model import Block, Model
-from .._numerics.entries import non_zero
-from .blocks import on_stream
+from .._core.upload import Rows, stored_places
+from .._numerics import blocks
+from .._numerics.layout import DENSE, Layout
+from .._numerics.threads import each
 
 
 @dataclass
@@ -38,59 +38,73 @@ class Output:
 
 def _to_csr(block: Tensor, dtype: np.dtype) -> sp.csr_array:
     """Several times as fast as scipy's own conversion of a dense array."""
-    entries = non_zero(block)
-    starts = torch.searchsorted(entries.place, torch.arange(len(block) + 1, device=block.device) * block.shape[1])
-    data, indices, indptr = (part.cpu().numpy() for part in (entries.of(block), entries.column, starts.int()))
+    layout, values = DENSE.stored(block)
+    data, indices, indptr = (part.cpu().numpy() for part in (values, layout.gene, layout.starts))
     return sp.csr_array((data.astype(dtype, copy=False), indices, indptr), shape=tuple(block.shape))
 
 
+def _copied(array: np.ndarray) -> np.ndarray:
+    """On all cores, as fresh memory costs more than the copy does."""
+    copy = np.empty_like(array)
+    each(lambda part: np.copyto(copy[part], array[part]), blocks.cut(len(array), blocks.STREAM_VALUES))
+    return copy
+
+
 class Collector:
-    """What must stay is copied from the input, not from its float32 form, and so stays exact."""
+    """What must stay is copied from the input, not from its float32 form, and so stays exact.
 
-    def __init__(self, model: Model, given: Matrix, match: GeneMatch, *, genes: bool) -> None:
-        self.given, self.matrix, self.match = given, match.to_model(given), match
-        self.dtype, self.skipped = model.scale.dtype(given), model.skipped.clone()
+    `matrix` has the model's genes of the `given` one. With `sparse`, the results are those of its stored values.
+    """
+
+    def __init__(
+        self, model: Model, given: Matrix, matrix: Matrix, match: GeneMatch, *, genes: bool, sparse: bool
+    ) -> None:
+        self.given = given
+        self.matrix = matrix
+        self.match = match
+        self.dtype = model.scale.dtype(given)
+        self.skipped = model.skipped.clone()
         self.skipped[match.missing] = True
-        self.dense = np.empty(self.matrix.shape, self.dtype) if genes and not sp.issparse(given) else None
+        self.values: np.ndarray | None = None  # the output's, if they lie as the input's do
+        if genes and (sparse or not sp.issparse(matrix)):
+            self.values = np.empty(self._input.shape, self.dtype)
+        self.made_zeros = False
         self.pieces = list[tuple[np.ndarray, sp.csr_array | None, np.ndarray, np.ndarray]]()
-        self.thread, self.pending = ThreadPoolExecutor(1), list[Future[None]]()
-        self.stream = torch.cuda.Stream(self.skipped.device) if self.skipped.is_cuda else None
 
-    def __enter__(self) -> Self:
-        return self
+    @property
+    def _input(self) -> np.ndarray:
+        return self.matrix.data if sp.issparse(self.matrix) else self.matrix
 
-    def __exit__(self, *_: object) -> None:
-        self.thread.shutdown()
-        self._wait()
-
-    def add(self, rows: np.ndarray, block: Block) -> None:
-        if self.stream is None:
-            self._store(rows, block)
-            return
-        self._wait()
-        self.stream.wait_stream(torch.cuda.current_stream(self.skipped.device))
-        self.pending.append(self.thread.submit(on_stream, self.stream, self._store, rows, block))
-
-    def _wait(self) -> None:
-        while self.pending:
-            self.pending.pop().result()
-
-    def _store(self, rows: np.ndarray, block: Block) -> None:
-        genes = None if block.genes is None else self._genes(rows, block.genes, block.still)
+    def add(self, rows: Rows, values: Tensor, layout: Layout, block: Block) -> None:
+        piece = None
+        if block.genes is not None and block.still is not None:
+            if self.values is None:
+                piece = self._piece(rows, block.genes, block.still)
+            else:
+                stays = layout.of_rows(block.still) | layout.of_genes(self.skipped)
+                self._put(self.values, rows, torch.where(stays, values, block.genes))
         change = np.zeros(len(self.skipped)) if block.change is None else block.change.cpu().numpy().astype(float)
-        self.pieces.append((rows, genes, torch.cat([block.embedding, block.support[:, None]], 1).cpu().numpy(), change))
+        points = torch.cat([block.embedding, block.support[:, None]], dim=1).cpu().numpy()
+        self.pieces.append((np.r_[rows], piece, points, change))
 
-    def _genes(self, rows: np.ndarray, fixed: Tensor, still: Tensor | None) -> sp.csr_array | None:
-        """A sparse piece. Dense rows go straight to their place."""
-        still = fixed.new_zeros(len(fixed), dtype=torch.bool) if still is None else still
+    def _put(self, values: np.ndarray, rows: Rows, result: Tensor) -> None:
+        places = rows
+        if sp.issparse(self.matrix):
+            places, _ = stored_places(self.matrix, rows)
+            if not result.all():
+                self.made_zeros = True
+        if self.dtype != np.float32:
+            given, fixed = self._input[places], result.cpu().numpy()
+            values[places] = np.where((fixed == given.astype(np.float32)) | np.isnan(fixed), given, fixed)
+        elif isinstance(places, slice):
+            torch.from_numpy(values[places]).copy_(result)
+        else:
+            values[places] = result.cpu().numpy()
+
+    def _piece(self, rows: Rows, fixed: Tensor, still: Tensor) -> sp.csr_array:
+        """Of a dense result."""
         fixed.index_fill_(0, still.nonzero()[:, 0], 0).index_fill_(1, self.skipped.nonzero()[:, 0], 0)
         same, skipped = still.cpu().numpy(), self.skipped.cpu().numpy()
-        if self.dense is not None:
-            given = self.matrix[rows]
-            result = fixed.cpu().numpy()
-            stays = same[:, None] | skipped | (result == given.astype(np.float32, copy=False))
-            self.dense[rows] = np.where(stays, given, result)
-            return None
         piece = _to_csr(fixed, self.dtype)
         if same.any() or skipped.any():
             kept = sp.csr_array(self.matrix[rows], dtype=self.dtype)
@@ -98,21 +112,31 @@ class Collector:
             piece = piece + kept
         return piece
 
+    def _genes(self, pieces: list[sp.csr_array | None], order: np.ndarray) -> Matrix | None:
+        if pieces[0] is not None:
+            joined = stack(pieces)
+            pieces.clear()
+            return type(self.given)(joined if (np.diff(order) > 0).all() else joined[order])
+        if self.values is None or not sp.issparse(self.matrix):
+            return self.values
+        pattern = _copied(self.matrix.indices), self.matrix.indptr.copy()
+        genes = type(self.given)((self.values, *pattern), self.matrix.shape)
+        if self.made_zeros:
+            genes.eliminate_zeros()
+        return genes
+
     def output(self) -> Output:
-        """Join the pieces, which keeps only one core busy."""
-        rows, sparse, embeddings, changes = zip(*sorted(self.pieces, key=lambda piece: piece[0][0]), strict=True)
+        rows, pieces, embeddings, changes = map(
+            list, zip(*sorted(self.pieces, key=lambda piece: piece[0][0]), strict=True)
+        )
         self.pieces.clear()
-        order, genes = np.concatenate(rows).argsort(), self.dense
-        if sparse[0] is not None:
-            joined = stack(list(sparse))
-            del sparse
-            genes = type(self.given)(joined if (np.diff(order) > 0).all() else joined[order])
+        order = np.concatenate(rows).argsort(kind="stable")
+        genes = self._genes(pieces, order)
         points = np.vstack(embeddings)[order]
+        change = np.sum(changes, 0) * ~self.skipped.cpu().numpy()
         return Output(
-            None if genes is None else self.match.to_data(genes, self.given),
-            points[:, :-1].copy(),
-            points[:, -1].copy(),
-            self.match.to_data(
-                (np.sum(changes, 0) * ~self.skipped.cpu().numpy())[None], np.zeros((1, self.match.count))
-            )[0],
+            genes=None if genes is None else self.match.to_data(genes, self.given),
+            embedding=points[:, :-1].copy(),
+            support=points[:, -1].copy(),
+            change=self.match.to_data(change[None], np.zeros((1, self.match.count)))[0],
         )

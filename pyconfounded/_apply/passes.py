@@ -1,42 +1,57 @@
 """Pass over all rows of a matrix, in memory, on disk or in dask, for a fit."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from .._core.coding import DesignMatrix
-from .._core.lazy import stream_blocks
+from .._core.design import Design
+from .._core.devices import DeviceChoice, plain_torch, to_device
+from .._core.lazy import Lazy, read_ahead
 from .._core.matrix import Matrix
 from .._core.messages import progress
 from .._numerics import blocks
+from .._numerics.layout import Layout
 from .._numerics.threads import MAX_THREADS
-from .blocks import block_rows, each_block, sorted_blocks
+from . import dask
+from .blocks import block_rows, each_block, row_sets
 
-Work = Callable[[Tensor, DesignMatrix], Any]
+
+@dataclass
+class Pass:
+    work: Callable[[Tensor, Layout, DesignMatrix], Any]  # a dataclass, so that it can go to another device
+    code: Callable[[Design, torch.device], DesignMatrix]
+    sparse: bool  # whether `work` takes stored values
+
+    def results(self, matrix: Matrix, design: Design, device: torch.device, sharers: int = 1) -> Iterator[Any]:
+        """For a matrix in memory. They come in one order on any number of threads."""
+        coded = self.code(design, device)
+        sets = row_sets(coded, block_rows(matrix, device, sparse=self.sparse, sharers=sharers))
+        for wave in blocks.cut(len(sets), MAX_THREADS if device.type == "cpu" else 1):
+            yield from each_block(lambda _, *block: self.work(*block), matrix, coded, sets[wave], sparse=self.sparse)
+
+    @plain_torch()
+    def __call__(self, matrix: Matrix, design: Design, device: torch.device, sharers: int) -> list[Any]:
+        """As a worker's task."""
+        return to_device(list(self.results(matrix, design, device, sharers)), "cpu")
 
 
-def over_blocks(matrix: Matrix, design: DesignMatrix, work: Work, *, device: torch.device) -> Iterator[Any]:
-    """The result of `work` on each block's values and design. They come in one order on any number of threads."""
-    size = block_rows(matrix.shape[1], device, sharers=1)
+def over_blocks(
+    matrix: Matrix, design: Design, device: torch.device, choice: DeviceChoice, **parts: Any
+) -> Iterator[Any]:
+    """The results of a `Pass` of these `parts`, from dask's workers if they hold the matrix."""
+    task = Pass(**parts)
     with progress("Fitting") as done:
-        for rows in stream_blocks(matrix):
-            values = matrix[rows]
-            parts = sorted_blocks(design[rows], size)
-            for wave in blocks.cut(len(parts), MAX_THREADS):
-                yield from _results(values, design[rows], parts[wave], work, device)
-            done((rows.stop - rows.start) / matrix.shape[0])
-
-
-def _results(
-    matrix: Matrix, design: DesignMatrix, parts: list[np.ndarray], work: Work, device: torch.device
-) -> list[Any]:
-    results = {}
-
-    def keep(rows: np.ndarray, values: Tensor) -> None:
-        results[rows[0]] = work(values, design[torch.as_tensor(rows, device=device)])
-
-    each_block(keep, matrix, parts, device, done=lambda _: None)
-    return [results[rows[0]] for rows in parts]
+        if dask.has_workers(matrix):
+            for results, share in dask.mapped(task, matrix, design, choice):
+                yield from to_device(results, device)
+                done(share)
+        elif device.type == "cuda" and not isinstance(matrix, Lazy):
+            yield from task.results(matrix, design, device)
+        else:
+            for rows, values in read_ahead(matrix):
+                yield from task.results(values, design[rows], device)
+                done((rows.stop - rows.start) / matrix.shape[0])

@@ -37,14 +37,14 @@ def _method(args: Namespace) -> str | Paper:
 
 def _resume(args: Namespace, adata: AnnData, batch: list[str], model: Path | None, out: Path | None) -> None:
     """Train a saved network further, with its own settings where no flag says otherwise."""
-    correction = Correction.load(args.load_model, args.device)
+    correction = Correction.load(args.load_model)
     if not (paper := correction.options.paper):
         raise ValueError(f"{args.load_model} is no model of the published network. Use it with `confounded apply`.")
     if args.protect or args.remove or args.reference or args.mask_var:
         raise ValueError("The published network has no --protect, --remove, --reference or --mask-var. Leave them out.")
     task = Task(adata, design_of(adata, batch), args.layer, args.key_added, out=out, save_model=model)
     options = replace(correction.options, batch_key=batch, method=replace(paper, **_given(args)))
-    task.deliver(correction.resumed(task.data, options), args.device)
+    task.deliver(correction.resumed(task.data, options, args.device), args.device)
 
 
 def _write_log(path: Path, entry: dict[str, dict]) -> None:
@@ -55,7 +55,7 @@ def _write_log(path: Path, entry: dict[str, dict]) -> None:
 
 def run(args: Namespace) -> None:
     if args.model:  # its columns are the defaults, and the reader must not take them for genes
-        fitted = Correction.load(args.model, "cpu").model.columns
+        fitted = Correction.load(args.model).model.columns
         args.batch, args.protect, args.remove = (getattr(args, role) or names for role, names in fitted.items())
     method, output, names = _method(args), files.output_of(args), args.batch or ["Batch" if args.bare else "batch"]
     paths = [output, args.save_model, args.log_file, args.report]
@@ -74,7 +74,7 @@ def run(args: Namespace) -> None:
     if label:
         groups_of(adata, label)
 
-    with ExitStack() as stack:
+    with files.cluster_for(args, adata, table), ExitStack() as stack:
         result, model, log, report = (path and stack.enter_context(atomic(path)) for path in paths)
         out = None if table else result
         if args.load_model:

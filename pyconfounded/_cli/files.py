@@ -2,11 +2,16 @@
 
 from argparse import Namespace
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
 
 import scipy.sparse as sp
+from anndata import AnnData
 
+from .._apply.dask import on_cluster
 from .._core.formula import columns_of, is_formula
+from .._core.lazy import is_lazy
 from .._core.matrix import Matrix
 from .._core.messages import listed, require
 from .._core.spelling import arg
@@ -80,6 +85,17 @@ def table_for(source: Source, output: Path) -> Table | None:
     table = source.table or Table.tidy(output.with_name("none"), source.adata.obs, source.adata.var_names)
     rewrite.check(table, output)
     return table
+
+
+def cluster_for(args: Namespace, adata: AnnData, table: Table | None) -> AbstractContextManager[None]:
+    """Inside it, passes over the input run on the workers that were asked for, if any."""
+    if not (args.scheduler or args.workers):
+        return nullcontext()
+    if table or not is_lazy(adata.X if args.layer is None else adata.layers.get(args.layer)):
+        raise ValueError(
+            "On a cluster, the input and the output must be h5ad or Zarr, stored by sample (dense or CSR)."
+        )
+    return on_cluster(args.scheduler, args.workers, partial(stores.open_matrix, args.input.resolve(), args.layer))
 
 
 def write_table(table: Table, path: Path, matrix: Matrix) -> None:

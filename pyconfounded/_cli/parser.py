@@ -106,7 +106,7 @@ def _correct(parser: argparse.ArgumentParser) -> None:
     add("--model", type=Path, metavar="FILE", help="map the input onto this saved model, and learn its new batches")
     add("--key-added", default="confounded", metavar="NAME", help="the result's name in h5ad or Zarr")
     add("--embedding-only", action="store_true", help="skip the genes, in h5ad or Zarr")
-    add("--device", help="cpu or cuda (default: a GPU if there is one)")
+    _where(parser)
     add("--seed", type=int, default=0)
     add("-d", "--save-model", type=Path, metavar="FILE", help="for `confounded apply`")
     add("--report", type=Path, metavar="HTML", help="also write a report on this correction")
@@ -128,7 +128,11 @@ def _apply(parser: argparse.ArgumentParser) -> None:
     _list(parser, "-b", "--batch", help="default: the columns that the model was fitted with")
     add("--adapt", action="store_true", help="first learn the batches that the model doesn't know")
     add("--key-added", default="confounded", metavar="NAME", help="the result's name in h5ad or Zarr")
-    add("--device", help="cpu or cuda (default: a GPU if there is one)")
+    _where(parser)
+
+
+def _where(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", help="cpu or cuda (default: a GPU if there is one, for a large job)")
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--scheduler", metavar="ADDRESS", help="run on this dask cluster, which must see the input")
     where.add_argument("--workers", type=_positive, metavar="N", help="run on that many local dask workers")

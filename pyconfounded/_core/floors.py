@@ -24,8 +24,9 @@ def floor_of(matrix: Matrix, *, above: float = -np.inf) -> float | None:
     strays = max(2, int(STRAY * len(values)))
     if len(values) <= strays:
         return None
-    values.partition(strays)
-    least = float(values[strays])
+    least = float(values.min())
+    if (values == least).sum() <= strays:  # otherwise the many ties would make this slow
+        least = float(np.partition(values, strays)[strays])
     by_design = len(rows) if least else 0  # quantile normalisation gives each sample every value once
     return least if (values == least).sum() > strays + by_design else None
 

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -14,6 +15,7 @@ from .matrix import Matrix, check_finite, in_memory, stack
 from .messages import one_line
 
 READ_ERRORS = OSError, RuntimeError, EOFError, zlib.error  # of h5py, and of Zarr's codecs
+SEEK_VALUES = 5000  # are read in the time that it takes to find one row
 
 
 def is_dask(data: Any) -> bool:
@@ -69,10 +71,13 @@ class Lazy:
         first = self._read(slice(0, 1000))
         return first.nnz * self.shape[0] // first.shape[0]
 
+    def _are_few(self, rows: np.ndarray) -> bool:
+        return len(rows) * SEEK_VALUES < self.stored
+
     def pieces(self, rows: np.ndarray) -> Iterator[Matrix]:
-        """Sorted rows, some at a time. Uncompressed HDF5 gives them one by one; all else is read in blocks."""
+        """Sorted rows, some at a time. Uncompressed HDF5 gives a few of them one by one; all else is read in blocks."""
         stored: Any = self.source.group["data"] if self.sparse and not is_dask(self.source) else None
-        if type(stored).__module__.startswith("h5py") and not stored.compression:
+        if type(stored).__module__.startswith("h5py") and not stored.compression and self._are_few(rows):
             yield self._read(rows)
             return
         for block in stream_blocks(self):
@@ -94,6 +99,18 @@ def stream_blocks(matrix: Matrix) -> list[slice]:
         ends = np.cumsum(matrix.source.chunks[0]).tolist()
         return [slice(start, end) for start, end in pairwise([0, *ends]) if end > start]
     return blocks.cut(matrix.shape[0], blocks.stream_rows(matrix.shape, stored_count(matrix)))
+
+
+def read_ahead(matrix: Matrix) -> Iterator[tuple[slice, Matrix]]:
+    """Each of the `stream_blocks`, with its values. The next is read while the caller works on one."""
+    parts = stream_blocks(matrix)
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(matrix.__getitem__, parts[0])
+        for rows, following in zip(parts, [*parts[1:], None], strict=True):
+            values = coming.result()
+            if following is not None:
+                coming = thread.submit(matrix.__getitem__, following)
+            yield rows, values
 
 
 def stored_count(matrix: Matrix) -> int:

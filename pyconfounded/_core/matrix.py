@@ -68,6 +68,20 @@ def check_finite(matrix: Matrix) -> None:
     )
 
 
+def row_totals(matrix: Matrix) -> np.ndarray:
+    """Of the positive values."""
+    if sp.issparse(matrix):
+        return sp.csr_array((np.fmax(matrix.data, np.float32(0)), matrix.indices, matrix.indptr), matrix.shape).sum(1)
+    parts = (dense_rows(matrix, rows) for rows in blocks.row_blocks(matrix.shape))
+    return np.concatenate([np.nansum(part.clip(0), axis=1) for part in parts])
+
+
+def detected_genes(matrix: Matrix) -> np.ndarray:
+    """The positions of those that aren't zero throughout; or of the first, if all are."""
+    found = np.flatnonzero(np.asarray((matrix != 0).sum(axis=0)))
+    return found if len(found) else np.arange(1)
+
+
 def dense_rows(matrix: Matrix, rows: np.ndarray | slice) -> np.ndarray:
     block = matrix[rows]
     return block.astype(np.float32).toarray() if sp.issparse(block) else np.array(block, np.float32, order="C")

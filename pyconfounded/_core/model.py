@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._numerics.layout import DENSE, Layout, Stored
 from .._numerics.pieces import by_columns, row_pieces
 from .coding import DesignMatrix
 from .design import Design
@@ -20,7 +21,7 @@ class Block:
 
     embedding: Tensor
     support: Tensor  # from 0 to 1: how well other batches cover the row's state; NaN where a model can't tell
-    genes: Tensor | None = None
+    genes: Tensor | None = None  # in the layout of the input
     still: Tensor | None = None  # marks rows that must come back as they are instead
     change: Tensor | None = None  # each gene's summed squared change, on the log scale
 
@@ -34,11 +35,17 @@ class Model(Protocol):
     def columns(self) -> dict[str, list[str]]:
         """The names of the design's columns that the model reads, as `batch`, `protect` and `remove`."""
 
-    def code(self, design: Design) -> DesignMatrix:
+    @property
+    def is_sparse(self) -> bool:
+        """Whether every zero stays one, so that it can be given the stored values alone."""
+
+    def check(self, design: Design) -> None:
         """Raises a ValueError for a design that the model can't correct."""
 
-    def __call__(self, values: Tensor, design: DesignMatrix, *, genes: bool) -> Block:
-        """Correct samples x genes values, whose rows belong to one part of the model."""
+    def code(self, design: Design) -> DesignMatrix: ...
+
+    def __call__(self, values: Tensor, design: DesignMatrix, *, genes: bool, layout: Layout = DENSE) -> Block:
+        """Correct some samples' values. They belong to one part of the model."""
 
     def losses(self) -> dict[str, np.ndarray]: ...
 
@@ -84,7 +91,9 @@ def constant_genes(values: Tensor) -> Tensor:
     return ~by_columns(varies, values)[0]
 
 
-def squared_change(before: Tensor, after: Tensor, rows: Tensor) -> Tensor:
+def squared_change(before: Tensor, after: Tensor, rows: Tensor, layout: Layout = DENSE) -> Tensor:
     """Summed over the marked rows."""
+    if isinstance(layout, Stored):
+        return layout.cross((after - before).square_().nan_to_num_(), rows.float()[:, None])[:, 0]
     changes = (rows[at].float() @ (after[at] - before[at]).square_().nan_to_num_() for at in row_pieces(before))
     return reduce(torch.add, changes)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.sparse as sp
 
 from .._numerics import blocks
 from .design import Design
@@ -66,13 +67,15 @@ class Sample:
         rows = among[chosen]
         batch = batch[chosen]
         part = _in_memory(matrix, rows)
-        filled = np.concatenate([_is_filled(part[block]) for block in blocks.row_blocks(part.shape)])
+        filled = _is_filled(part)
         kept = filled | ~np.isin(batch, batch[filled])
         return cls(rows[kept], part if kept.all() else part[kept], design[rows[kept]])
 
 
 def _is_filled(matrix: Matrix) -> np.ndarray:
-    return np.asarray((abs(matrix) > 0).sum(axis=1)).ravel() > 0
+    if sp.issparse(matrix):
+        return sp.csr_array((abs(matrix.data) > 0, matrix.indices, matrix.indptr), matrix.shape).sum(axis=1) > 0
+    return np.concatenate([(abs(matrix[rows]) > 0).any(axis=1) for rows in blocks.row_blocks(matrix.shape)])
 
 
 def _in_memory(matrix: Matrix, rows: np.ndarray) -> Matrix:

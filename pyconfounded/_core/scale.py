@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._numerics import blocks, draws
+from .._numerics import draws
+from .._numerics.layout import DENSE, Layout, Stored
 from . import floors
-from .matrix import Matrix, dense_rows
+from .matrix import Matrix, row_totals
 from .profile import Profile, row_total, seen_values
 
 
@@ -32,11 +33,7 @@ class Scale:
         self = cls(name, profile=seen, bounds=[0.0, math.inf], closed=name != "counts" and row_total(matrix) > 0)
         if name == "fraction":
             self.bounds = [0.0, self._whole]
-        if name == "counts":
-            parts = (dense_rows(matrix, rows) for rows in blocks.row_blocks(matrix.shape))
-            sizes = np.concatenate([np.nansum(part.clip(0), axis=1) for part in parts])
-        else:
-            sizes = seen_values(matrix)
+        sizes = row_totals(matrix) if name == "counts" else seen_values(matrix)
         if (sizes > 0).any():
             self.unit = float(np.quantile(sizes[sizes > 0], 0.5 if name == "counts" else 0.1, method="higher"))
         return self
@@ -58,11 +55,17 @@ class Scale:
     def _rounds(self) -> bool:
         return self.name == "counts" and not (self.profile and self.profile.fractional)
 
+    @property
+    def zero_is_floor(self) -> bool:
+        """Then a zero's log is zero, and a sparse matrix's stored values are all that is needed of it."""
+        low, high = self.bounds or (0, 0)
+        return self.floor == 0 and not self.zero_is_missing and low <= 0 <= high
+
     def usable(self, values: Tensor) -> Tensor:
         """With NaN for the values that can't be measurements on this scale."""
         if self.zero_is_missing:
             values = values.masked_fill(values == 0, torch.nan)
-        if self.bounds is None:
+        if self.bounds is None or not values.numel():
             return values
         low, high = self.bounds
         least, most = values.aminmax()
@@ -70,21 +73,25 @@ class Scale:
             return values
         return values.masked_fill((values < low) | (values > high), torch.nan)
 
-    def _size(self, values: Tensor) -> Tensor | float:
-        if self.name != "counts":
-            return self.unit
-        return (values.nansum(1, keepdim=True, dtype=torch.float64).clamp_min(1) / self.unit).float()
+    def _size(self, values: Tensor, layout: Layout) -> Tensor:
+        """Of each sample of counts."""
+        return (layout.row_sums(values, torch.float64).clamp_min(1) / self.unit).float()
 
-    def log_library_size(self, values: Tensor) -> Tensor:
+    def _divisor(self, values: Tensor, layout: Layout) -> Tensor | float:
+        return layout.of_rows(self._size(values, layout)) if self.name == "counts" else self.unit
+
+    def log_library_size(self, values: Tensor, layout: Layout = DENSE) -> Tensor:
         """Samples x 1 for counts, and else x 0. A sample keeps its library size, and its zeros follow from that."""
-        return torch.as_tensor(self._size(self.usable(values))).log() if self.name == "counts" else values[:, :0]
+        if self.name != "counts":
+            return values.new_empty(len(layout if isinstance(layout, Stored) else values), 0)
+        return self._size(self.usable(values), layout).log()[:, None]
 
-    def to_log(self, values: Tensor) -> Tensor:
+    def to_log(self, values: Tensor, layout: Layout = DENSE) -> Tensor:
         """The floor becomes zero. Fractions get a logit, softened at both ends."""
         values = self.usable(values)
         if self.name == "log":
             return values - self.floor if self.floor else values
-        logs = (values / self._size(values)).log1p_()
+        logs = (values / self._divisor(values, layout)).log1p_()
         return logs - (values / -(self._whole + self.unit)).log1p_() if self.name == "fraction" else logs
 
     def restore(
@@ -95,6 +102,7 @@ class Scale:
         skipped: Tensor | None = None,
         *,
         keep_detected: bool = False,
+        layout: Layout = DENSE,
     ) -> Tensor:
         """Undo `to_log(values)` on their correction. Counts keep their total, and are rounded at random without bias.
 
@@ -103,25 +111,27 @@ class Scale:
         """
         usable = self.usable(values)
         if self.name != "log":
-            result = self._unlogged(corrected, usable, skipped)
+            result = self._unlogged(corrected, usable, skipped, layout)
         else:
             result = corrected + self.floor if self.floor else corrected
         if self._rounds:
-            result += draws.uniform(draws.row_keys(values), draws.gene_keys(values.shape[1], seed + 1, values.device))
+            genes = layout.genes if isinstance(layout, Stored) else values.shape[1]
+            keys = draws.gene_keys(genes, seed + 1, values.device)
+            result += draws.uniform(draws.row_keys(values, layout), keys, layout)
             result = torch.maximum(result.floor_(), (corrected > 0).float() * keep_detected)
             if self.profile and self.profile.top == 1:  # present or absent
                 result = result.minimum(values.clamp_min(1))
         return result if usable is values else torch.where(usable.isnan(), values, result)
 
-    def _unlogged(self, corrected: Tensor, values: Tensor, skipped: Tensor | None) -> Tensor:
-        linear = corrected.clamp_min(0).expm1_().mul_(self._size(values))
+    def _unlogged(self, corrected: Tensor, values: Tensor, skipped: Tensor | None, layout: Layout) -> Tensor:
+        linear = corrected.clamp_min(0).expm1_().mul_(self._divisor(values, layout))
         if self.name == "fraction":
             linear = (linear / (1 + (linear + self.unit) / (self._whole + self.unit))).clamp_max_(self._whole)
             if self.floor is not None:  # a whole is as absolute as a zero
                 linear = torch.where(values == self._whole, values, linear)
         if self.name == "counts" or self.closed:
-            free = 1 if skipped is None or self.bounds is None or not skipped.any() else ~skipped
-            linear *= (values * free).nansum(1, keepdim=True) / (linear * free).nansum(1, keepdim=True).clamp_min(1e-30)
+            free = 1 if skipped is None or self.bounds is None or not skipped.any() else layout.of_genes(~skipped)
+            linear *= layout.of_rows(layout.row_sums(values * free) / layout.row_sums(linear * free).clamp_min(1e-30))
         return linear
 
     def dtype(self, matrix: Matrix) -> np.dtype:

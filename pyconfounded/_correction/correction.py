@@ -1,5 +1,6 @@
 """Fit, extend, store and apply a correction."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -13,10 +14,10 @@ from .._apply.passes import over_blocks
 from .._core import profile
 from .._core.design import Design
 from .._core.design_checks import check
-from .._core.devices import choose_device, plain_torch, to_device
+from .._core.devices import DeviceChoice, choose_device, plain_torch, to_device
 from .._core.files import PathLike
 from .._core.genes import GeneMatch
-from .._core.lazy import stored_count
+from .._core.lazy import Lazy, is_dask, stored_count
 from .._core.matrix import Matrix, dense_rows
 from .._core.messages import listed, require
 from .._core.model import Fit
@@ -41,6 +42,11 @@ class Data:
     design: Design
     samples: pd.Index | None = None  # their names, for messages
 
+    def device(self, asked: Any) -> DeviceChoice:
+        """What a dask array stores isn't known until it is computed."""
+        in_dask = isinstance(self.matrix, Lazy) and is_dask(self.matrix.source)
+        return DeviceChoice(asked, math.prod(self.matrix.shape) if in_dask else stored_count(self.matrix))
+
     def sample(self, size: int, options: Options, among: np.ndarray | None = None) -> Sample:
         sample = Sample.read(self.matrix, self.design, size=size, seed=options.random_state, among=among)
         if options.use_rep is None:  # a distant type in an embedding is no sign of another scale
@@ -48,7 +54,9 @@ class Data:
         return sample
 
 
-def _fit_residual(data: Data, options: Options, device: torch.device) -> tuple[ResidualModel, Fit, Sample]:
+def _fit_residual(data: Data, options: Options, asked: Any) -> tuple[ResidualModel, Fit, Sample]:
+    choice = data.device(asked)
+    device = choice()
     genes = data.matrix.shape[1]
     size = sample_size(data.design, genes)
     sample = data.sample(size, options)
@@ -62,11 +70,12 @@ def _fit_residual(data: Data, options: Options, device: torch.device) -> tuple[R
     if min(wanted, len(data.design)) > size:
         del sample
         sample = data.sample(wanted, options)
-    over_all = partial(over_blocks, data.matrix, device=device)
+    over_all = partial(over_blocks, data.matrix, data.design, device, choice)
     return *method.fit(sample, data.design, scale, family, options, device, over_all), sample
 
 
-def _fit_network(data: Data, options: Options, device: torch.device) -> tuple[PaperModel, Fit, Sample]:
+def _fit_network(data: Data, options: Options, asked: Any) -> tuple[PaperModel, Fit, Sample]:
+    device = choose_device(asked)
     sample = data.sample(sample_size(data.design, data.matrix.shape[1]), options)
     scale = profile.choose(sample.matrix, options.scale)
     if options.scale == "auto" and scale == "fraction":  # the network's own range is [0, 1]
@@ -76,6 +85,8 @@ def _fit_network(data: Data, options: Options, device: torch.device) -> tuple[Pa
 
 @dataclass(frozen=True)
 class Correction:
+    """Its model is kept on the CPU, so that it opens anywhere, and goes to a GPU for each job."""
+
     options: Options
     model: ResidualModel | PaperModel
     genes: list[str] | None
@@ -86,12 +97,11 @@ class Correction:
     def fit(cls, data: Data, options: Options, device: Any) -> "Correction":
         """With one batch, a model that is kept is a reference for others to be mapped onto."""
         options = options.checked(data.design, data.matrix.shape[1], data.genes)
-        device = choose_device(device)
         data = replace(data, design=data.design.with_bridges_alike())
         check(data.design, reference=options.reference, allow_one_batch=options.keep_model and not options.paper)
         model, fit, sample = (_fit_network if options.paper else _fit_residual)(data, options, device)
         names = None if data.genes is None else list(data.genes.astype(str))
-        return cls(options, to_device(model, device), names, diagnostics={})._diagnosed(fit, sample)
+        return cls(options, to_device(model, "cpu"), names, diagnostics={})._diagnosed(fit, sample)
 
     def _diagnosed(self, fit: Fit, sample: Sample) -> "Correction":
         names = self._names()
@@ -100,22 +110,29 @@ class Correction:
         warn_of_values(self.model.scale, sample.matrix, names)
         return replace(self, diagnostics=diagnostics)
 
-    def job(self, data: Data, *, genes: bool = True) -> Job:
-        match = GeneMatch.of(self.genes, len(self.model.skipped), data.genes, data.matrix.shape[1])
-        return Job(self.model, data.matrix, data.design, match, genes)
+    def _match(self, data: Data) -> GeneMatch:
+        return GeneMatch.of(self.genes, len(self.model.skipped), data.genes, data.matrix.shape[1])
+
+    def _model_on(self, device: torch.device) -> Any:
+        return self.model if device.type == "cpu" else to_device(self.model, device)
+
+    @plain_torch()
+    def job(self, data: Data, device: Any, *, genes: bool = True) -> Job:
+        choice = data.device(device)
+        return Job(self._model_on(choice()), data.matrix, data.design, self._match(data), genes, choice)
 
     def unknown(self, design: Design) -> np.ndarray:
         """The positions of the rows whose batch has to be learnt first."""
         return self.model.unknown(design) if isinstance(self.model, ResidualModel) else np.arange(0)
 
     @plain_torch()
-    def adapted(self, data: Data, composition: str = "auto") -> "Correction":
+    def adapted(self, data: Data, device: Any, composition: str = "auto") -> "Correction":
         """With the batches learnt that the model doesn't know."""
         if isinstance(self.model, PaperModel):
             raise ValueError("The published network corrects any batch as it is, so there is nothing to adapt.")
         require(composition, COMPOSITIONS, "composition")
-        model = self.model
-        match = self.job(data).match
+        model = self._model_on(data.device(device)())
+        match = self._match(data)
         new = self.unknown(data.design)
         if not len(new):
             remedy = phrase("Call transform instead", cli="Leave out --adapt", r="Call predict() instead")
@@ -128,19 +145,19 @@ class Correction:
         values[:, match.missing] = torch.nan
         model, fit = adapt(model, values, sample.design, composition)
         announce_adapted(fit, sample.design, self._names())
-        return replace(self, model=to_device(model, device))
+        return replace(self, model=to_device(model, "cpu"))
 
     def _names(self) -> list[str]:
         return self.genes or [f"column {at + 1}" for at in range(len(self.model.skipped))]
 
     @plain_torch()
-    def resumed(self, data: Data, options: Options) -> "Correction":
+    def resumed(self, data: Data, options: Options, device: Any) -> "Correction":
         """With the published network trained further."""
         options = replace(options.checked(data.design, len(self.model.skipped), None), random_state=self.model.seed)
         if not isinstance(self.model, PaperModel) or not options.paper:
             raise ValueError("Only the published network resumes. The default method adapts to new batches instead.")
         check(data.design)
-        match = self.job(data).match
+        match = self._match(data)
         if len(match.missing):
             raise ValueError(
                 f"To train further, the data needs the genes {listed(np.array(self._names())[match.missing])} too."
@@ -148,14 +165,8 @@ class Correction:
         sample = data.sample(sample_size(data.design, len(self.model.skipped)), options)
         sample.matrix = match.to_model(sample.matrix)
         profile.check_alike(self.model.scale.name, self.model.scale.profile, sample.matrix)
-        model, fit = self.model.resume(sample, options.paper)
-        return replace(self, options=options, model=model)._diagnosed(fit, sample)
-
-    def on(self, device: Any) -> "Correction":
-        device = choose_device(device)
-        if device.type == self.model.skipped.device.type == "cpu":
-            return self
-        return replace(self, model=to_device(self.model, device))
+        model, fit = self._model_on(choose_device(device)).resume(sample, options.paper)
+        return replace(self, options=options, model=to_device(model, "cpu"))._diagnosed(fit, sample)
 
     def save(self, path: PathLike) -> None:
         diagnostics = self.diagnostics | {"batches": self.diagnostics["batches"].to_dict("list")}
@@ -164,13 +175,13 @@ class Correction:
         )
 
     @classmethod
-    def load(cls, path: PathLike, device: Any) -> "Correction":
-        device = choose_device(device)
+    @plain_torch()
+    def load(cls, path: PathLike) -> "Correction":
         content = file.load(path)
         batches = pd.DataFrame(content["diagnostics"]["batches"]).rename(index=str)
         return cls(
             options=Options(**content["options"]),
-            model=to_device(content["model"], device),
+            model=to_device(content["model"], "cpu"),
             genes=content["genes"],
             diagnostics=content["diagnostics"] | {"batches": batches},
         )

@@ -13,13 +13,14 @@ from sklearn.ensemble import RandomForestClassifier
 from .._apply.job import Job
 from .._core.columns import labels
 from .._core.design import Design
-from .._core.matrix import dense_rows
+from .._core.matrix import dense_rows, detected_genes
 from .._core.model import Fit
 from .._core.options import Options
 from .._core.sampling import Sample, covering_sample
 from .._method.model import ResidualModel
 from .._metrics.scores import rank_wins
 from .._numerics import blocks
+from .._numerics.threads import each
 from .._paper.model import PaperModel
 
 ROWS = 900
@@ -34,8 +35,7 @@ def _detectability(values: np.ndarray, batch: np.ndarray, clusters: np.ndarray, 
     if len(names) < 2:
         return np.nan
     forest = RandomForestClassifier(TREES, min_samples_leaf=2, oob_score=True, random_state=seed)
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # of batches with few samples
-        votes = forest.fit(values, batch).oob_decision_function_
+    votes = forest.fit(values, batch).oob_decision_function_
     for strata in (clusters, np.zeros_like(clusters)):  # clusters that each hold one batch leave no pair to compare
         wins, inside, outside = rank_wins(votes, batch[:, None] == np.arange(len(names)), strata)
         pairs = (inside * outside).sum()
@@ -91,26 +91,35 @@ def diagnose(
     has_genes = options.fits_genes or isinstance(model, PaperModel)
     change = _Change(rng)
     zeros = Counter[str]()
+    genes = np.arange(sample.matrix.shape[1])
+    if has_genes and model.is_sparse:  # the others have no variance, and don't change
+        genes = detected_genes(sample.matrix[rows])
+        zeros["zeros"] = len(rows) * (sample.matrix.shape[1] - len(genes))
     for job in _blocks(sample, rows, model, genes=has_genes):
-        given = dense_rows(job.matrix, slice(None))
+        given = dense_rows(job.matrix[:, genes], slice(None))
         logs = model.scale.to_log(torch.as_tensor(given))
         output = job.run()
-        if has_genes:
-            fixed = dense_rows(output.genes, slice(None))
+        if output.genes is not None:
+            fixed = dense_rows(output.genes[:, genes], slice(None))
             change.add(logs.numpy(), model.scale.to_log(torch.as_tensor(fixed)).numpy())
             zeros.update(_count_zeros(given == 0, fixed == 0))
         elif isinstance(model, ResidualModel) and options.use_rep is None:
-            change.add(model.basis(logs.to(model.skipped.device)).cpu().numpy(), output.embedding)
+            change.add(model.basis(logs).numpy(), output.embedding)
         else:
             change.add(given, output.embedding)
     clusters = fit.findings[-1].clusters.cpu().numpy()[rows]
-    before, after = (_detectability(values, batch[rows], clusters, model.seed) for values in change.before_and_after())
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # of batches with few samples
+        before, after = each(
+            lambda values: _detectability(values, batch[rows], clusters, model.seed), list(change.before_and_after())
+        )
     return {
         "corrected": fit.corrects,
         "effect_found": any(found.found for found in fit.findings),
         "composition": fit.composition,
         "composition_reason": fit.reason,
-        "most_moved": [names[at] for at in np.argsort(-change.squared)[:5] if has_genes and change.squared[at] > 0],
+        "most_moved": [
+            names[genes[at]] for at in np.argsort(-change.squared)[:5] if has_genes and change.squared[at] > 0
+        ],
         "auc_before": before,
         "auc_after": after,
         "moved": change.share_of_variance(),

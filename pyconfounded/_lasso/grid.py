@@ -14,6 +14,7 @@ def descend(
     weights: Tensor,
     penalties: Tensor,
     rates: Tensor,
+    *,
     epochs: int,
     tol: float,
     seed: int,

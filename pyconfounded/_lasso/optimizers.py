@@ -91,13 +91,15 @@ def _sgd(values: np.ndarray, labels: np.ndarray, pairs: list[Any], schedule: str
 def _torch(values: np.ndarray, labels: np.ndarray, pairs: list[Any], seed: int, device: str | None) -> list[Fit]:
     import torch
 
-    from .._core.devices import choose_device
+    from .._core.devices import choose_device, plain_torch
+    from .._numerics.threads import all_threads
     from .grid import descend
 
-    start, place = time.perf_counter(), choose_device(device)
+    start, place = time.perf_counter(), choose_device(device, values.size)
     arrays = (values, labels, compute_sample_weight("balanced", labels), *np.array(pairs).T[1:])
-    data, truth, weights, penalties, rates = (torch.as_tensor(a, dtype=torch.float32, device=place) for a in arrays)
-    found = [part.cpu().numpy() for part in descend(data, truth, weights, penalties, rates, EPOCHS, TOLERANCE, seed)]
+    with plain_torch(), all_threads():
+        tensors = [torch.as_tensor(array, dtype=torch.float32, device=place) for array in arrays]
+        found = [part.cpu().numpy() for part in descend(*tensors, epochs=EPOCHS, tol=TOLERANCE, seed=seed)]
     seconds = (time.perf_counter() - start) / len(pairs)
     return [
         Fit(step, alpha, alpha, rate, intercept, slopes, converged, seconds)

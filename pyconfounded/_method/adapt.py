@@ -35,6 +35,7 @@ def adapt(model: ResidualModel, values: Tensor, design: Design, composition: str
     study = Study(
         design=both.design,
         read=lambda rows: replace(both[rows], logs=both.logs[rows].clone()),
+        cheap_blocks=blocks.row_blocks(both.logs.shape),
         stream=lambda work: (work(both[rows]) for rows in blocks.row_blocks(both.logs.shape)),
         levels=[["", *batch.categories]],  # labels are never blank, so the anchors can have the blank one
         subject=torch.arange(len(both.logs), device=values.device),

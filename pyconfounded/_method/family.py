@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .._core.design import Design
 from .._core.options import Options
-from .._numerics.pieces import least_positive
+from .._numerics.pieces import by_rows, least_positive
 from . import settings
 
 
@@ -36,8 +36,12 @@ def dropout(logs: Tensor, *, has_floor: bool) -> float:
 
 def library_size(logs: Tensor) -> float:
     """A typical sample's molecules, if its least value above the floor stands for one."""
-    linear = logs.nan_to_num().clamp_min(0).double().expm1()
-    return float((linear.sum(dim=1) / least_positive(linear, 1)).median())
+
+    def molecules(part: Tensor) -> Tensor:
+        linear = part.nan_to_num().clamp_min_(0).double().expm1_()
+        return linear.sum(dim=1) / least_positive(linear, 1)
+
+    return float(by_rows(molecules, logs).median())
 
 
 def drops_out(logs: Tensor, *, has_floor: bool) -> bool:

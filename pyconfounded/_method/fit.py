@@ -1,8 +1,8 @@
 """The steps of a fit."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
-from functools import reduce
+from dataclasses import dataclass, replace
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -12,28 +12,29 @@ from torch import Tensor
 from .._core.coding import Coding, DesignMatrix
 from .._core.columns import labels
 from .._core.design import Design
-from .._core.matrix import Matrix, dense_rows
+from .._core.matrix import Matrix, dense_rows, detected_genes
 from .._core.messages import warn
 from .._core.model import Findings, Fit
 from .._core.options import Options
 from .._core.sampling import Sample
 from .._core.scale import Scale
 from .._core.spelling import arg
+from .._core.upload import cheap_blocks, upload
 from .._numerics import blocks
+from .._numerics.layout import Layout
+from .._numerics.threads import each
 from .absent import absent_genes
 from .bulk.fit import fit_bulk
 from .cells.fit import fit_cells
 from .family import Family, choose_family, drops_out, for_hiding, telling_rows
 from .model import Anchors, ResidualModel
-from .study import Part, Samples, Stream, Study
+from .study import Part, Samples, Study
 
 ANCHOR_ROWS = 200, 1500  # the fewest and the most
 ANCHOR_VALUES = 2**24
 
 
-Pass = Callable[
-    [DesignMatrix, Callable[[Tensor, DesignMatrix], Any]], Iterable[Any]
-]  # over all rows' values, in blocks
+Pass = Callable[..., Iterable[Any]]  # `over_blocks`, with the data given
 
 
 def fit(
@@ -42,10 +43,11 @@ def fit(
     """`sample` has the rows to fit on, and `design` all rows."""
     coding = Coding.fit(design)
     study = study_of(sample, scale, coding, replace(options, composition=family.composition), device)
-    study.stream = _stream(over_all, design, study.levels, scale, coding, device)
+    coded = partial(_coded, levels=study.levels, coding=coding)
+    study.stream = lambda work: over_all(work=_OnLogs(work, scale), code=coded, sparse=scale.zero_is_floor)
     absent = _skip_absent_genes(study) if family.name == "bulk" else torch.zeros_like(study.skipped)
     picked = _anchor_rows(study)
-    anchors = study.read(picked) if len(picked) else None
+    anchors = study.read(picked).dense() if len(picked) else None
     part, findings = fit_part(study, family)
     model = ResidualModel(
         scale=scale,
@@ -67,7 +69,9 @@ def fit(
 
 
 def family_of(sample: Sample, design: Design, scale: Scale, options: Options) -> Family:
-    logs = scale.to_log(torch.as_tensor(dense_rows(sample.matrix, telling_rows(sample.matrix.shape))))
+    some = sample.matrix[telling_rows(sample.matrix.shape)]
+    some = some[:, detected_genes(some)] if scale.zero_is_floor else some
+    logs = scale.to_log(torch.as_tensor(dense_rows(some, slice(None))))
     has_floor = scale.floor is not None
     family = choose_family(logs, design, options, has_floor=has_floor)
     if family.name == "cells" and not has_floor and options.use_rep is None and drops_out(logs, has_floor=False):
@@ -103,50 +107,51 @@ def summary(findings: list[Findings], family: Family, *, corrects: bool, absent:
     return replace(fit, composition="different", reason=reason)
 
 
-def _samples(values: Tensor, design: DesignMatrix, scale: Scale) -> Samples:
-    return Samples(scale.to_log(values), design, scale.log_library_size(values))
-
-
-def _coded(design: Design, levels: list[list[str]], coding: Coding, device: torch.device) -> DesignMatrix:
+def _coded(design: Design, device: torch.device, *, levels: list[list[str]], coding: Coding) -> DesignMatrix:
     keys = zip(design.batch.items(), levels, strict=True)
     batch = np.column_stack([labels(column).set_categories(own).codes for (_, column), own in keys])
     return coding(design, part=np.zeros(len(batch)), batch=batch, device=device)
 
 
-def _stream(
-    over_all: Pass, design: Design, levels: list[list[str]], scale: Scale, coding: Coding, device: torch.device
-) -> Stream:
-    def stream(work: Callable[[Samples], Any]) -> Iterable[Any]:
-        coded = _coded(design, levels, coding, device)
-        return over_all(coded, lambda values, rows: work(_samples(values, rows, scale)))
+@dataclass
+class _OnLogs:
+    """Unlike a closure, it can be sent to a worker and to its device."""
 
-    return stream
+    work: Callable[[Samples], Any]
+    scale: Scale
+
+    def __call__(self, values: Tensor, layout: Layout, design: DesignMatrix) -> Any:
+        return self.work(Samples.of(values, layout, design, self.scale))
 
 
-def _constant_genes(matrix: Matrix, scale: Scale, device: torch.device) -> Tensor:
+def _constant_genes(matrix: Matrix, parts: list[slice], scale: Scale, device: torch.device) -> Tensor:
     def ends(rows: slice) -> Tensor:
-        values = scale.usable(torch.as_tensor(dense_rows(matrix, rows), device=device))
-        return torch.stack([values.nan_to_num(-torch.inf).amax(dim=0), -values.nan_to_num(torch.inf).amin(dim=0)])
+        values, layout = upload(matrix, rows, device, sparse=scale.zero_is_floor)
+        values = scale.usable(values)
+        return torch.stack([layout.gene_maxima(signed.nan_to_num(-torch.inf)) for signed in (values, -values)])
 
-    largest, negated_least = reduce(torch.maximum, map(ends, blocks.row_blocks(matrix.shape)))
+    largest, negated_least = reduce(torch.maximum, each(ends, parts, device))
     return ~(largest > -negated_least)
 
 
 def study_of(sample: Sample, scale: Scale, coding: Coding, options: Options, device: torch.device) -> Study:
     levels = [list(labels(column).categories) for _, column in sample.design.batch.items()]
-    design = _coded(sample.design, levels, coding, device)
+    design = _coded(sample.design, device, levels=levels, coding=coding)
+    parts = cheap_blocks(sample.matrix, sparse=scale.zero_is_floor)
 
     def read(rows: Tensor | slice) -> Samples:
-        values = dense_rows(sample.matrix, rows if isinstance(rows, slice) else rows.cpu().numpy())
-        return _samples(torch.tensor(values, device=device), design[rows], scale)
+        chosen = rows if isinstance(rows, slice) else rows.cpu().numpy()
+        values, layout = upload(sample.matrix, chosen, device, sparse=scale.zero_is_floor)
+        return Samples.of(values, layout, design[rows], scale)
 
     return Study(
         design=design,
         read=read,
+        cheap_blocks=parts,
         stream=lambda work: (work(read(rows)) for rows in blocks.row_blocks(sample.matrix.shape)),
         levels=levels,
         subject=torch.as_tensor(sample.design.subjects(), device=device),
-        skipped=_constant_genes(sample.matrix, scale, device)
+        skipped=_constant_genes(sample.matrix, parts, scale, device)
         | torch.tensor(options.skip_genes or False, device=device),
         has_floor=scale.floor is not None,
         is_counts=scale.name == "counts",

@@ -12,7 +12,9 @@ from .._core.messages import listed
 from .._core.model import Block, squared_change
 from .._core.scale import Scale
 from .._core.spelling import phrase
+from .._numerics.layout import DENSE, Layout
 from .basis import Basis
+from .cells.model import CellPart
 from .study import Part, Samples
 
 
@@ -49,6 +51,10 @@ class ResidualModel:
     def basis(self) -> Basis:
         return self.parts[0].basis
 
+    @property
+    def is_sparse(self) -> bool:
+        return self.scale.zero_is_floor and all(isinstance(part, CellPart) and part.is_sparse for part in self.parts)
+
     def losses(self) -> dict[str, np.ndarray]:
         """The adversary's. They are empty where it was not trained."""
         return dict(zip(("discriminator", "composition", "move"), self.parts[0].losses().T, strict=True))
@@ -80,6 +86,9 @@ class ResidualModel:
         part, _ = self._locate(design)
         return np.flatnonzero(part < 0)
 
+    def check(self, design: Design) -> None:
+        self.code(design)
+
     def code(self, design: Design) -> DesignMatrix:
         part, batch = self._locate(design)
         if (part < 0).any():
@@ -88,23 +97,19 @@ class ResidualModel:
             raise ValueError(f"The model has not seen the batches {names}. {remedy} first.")
         return self.coding(design, part=part, batch=batch, device=self.skipped.device)
 
-    def __call__(self, values: Tensor, design: DesignMatrix, *, genes: bool) -> Block:
+    def __call__(self, values: Tensor, design: DesignMatrix, *, genes: bool, layout: Layout = DENSE) -> Block:
         part = self.parts[int(design.part[0])]
         design = replace(design, batch=design.batch[:, : len(part.levels)])
-        samples = Samples(self.scale.to_log(values), design, self.scale.log_library_size(values))
+        samples = Samples.of(values, layout, design, self.scale)
         corrected = part(samples, values, genes=genes)
         if not genes:
             return Block(corrected.embedding, corrected.support)
-        still = _is_empty(values) | (not part.corrects)
+        still = (layout.row_sums(values.abs()) == 0) | (not part.corrects)
         if part.reference is not None:
             still |= design.batch[:, 0] == part.reference
-        change = squared_change(samples.logs, corrected.logs, ~still)
+        change = squared_change(samples.logs, corrected.logs, ~still, layout)
         keep_detected = self.keeps_zeros or part.settles_zeros
-        restored = self.scale.restore(corrected.logs, values, self.seed, self.skipped, keep_detected=keep_detected)
+        restored = self.scale.restore(
+            corrected.logs, values, self.seed, self.skipped, keep_detected=keep_detected, layout=layout
+        )
         return Block(corrected.embedding, corrected.support, genes=restored, still=still, change=change)
-
-
-def _is_empty(values: Tensor) -> Tensor:
-    empty = ~(values.sum(dim=1).abs() > 0)  # a quick look, which signed values can pass too
-    empty[empty.clone()] = values[empty].abs().nansum(dim=1) == 0
-    return empty

@@ -1,7 +1,7 @@
 """What the bulk model and the cell model are fitted on, and what each gives back."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
@@ -11,19 +11,29 @@ from torch import Tensor
 
 from .._core.coding import DesignMatrix
 from .._core.options import Options
+from .._core.scale import Scale
 from .._numerics import blocks
+from .._numerics.layout import DENSE, Layout
 from .._numerics.pieces import by_blocks
 from .basis import Basis
 
 
 @dataclass
 class Samples:
-    logs: Tensor  # samples x genes, with NaN where a value is missing
+    logs: Tensor  # with NaN where a value is missing
     design: DesignMatrix
     log_library_size: Tensor  # samples x 1 for counts, and else x 0
+    layout: Layout = DENSE  # of the logs
+
+    @classmethod
+    def of(cls, values: Tensor, layout: Layout, design: DesignMatrix, scale: Scale) -> "Samples":
+        return cls(scale.to_log(values, layout), design, scale.log_library_size(values, layout), layout)
+
+    def dense(self) -> "Samples":
+        return replace(self, logs=self.layout.dense(self.logs), layout=DENSE)
 
     def __getitem__(self, rows: Tensor | slice) -> "Samples":
-        return Samples(self.logs[rows], self.design[rows], self.log_library_size[rows])
+        return Samples(self.dense().logs[rows], self.design[rows], self.log_library_size[rows])
 
 
 Stream = Callable[[Callable[[Samples], Any]], Iterable[Any]]  # gives a function's result for each block, in order
@@ -42,7 +52,8 @@ class Study:
     """A sample of the data, in memory, and a way to pass over all of it."""
 
     design: DesignMatrix  # of the sample
-    read: Callable[[Tensor | slice], Samples]  # rows of the sample
+    read: Callable[[Tensor | slice], Samples]  # rows of the sample, in any layout
+    cheap_blocks: list[slice]  # of rows that are cheap to read, in that layout
     stream: Stream
     levels: list[list[str]]  # the batches of each key
     subject: Tensor  # samples: a code that only replicates of one material share
@@ -62,7 +73,7 @@ class Study:
         """The whole sample, dense."""
 
         def read(rows: slice) -> tuple[Tensor, Tensor]:
-            samples = self.read(rows)
+            samples = self.read(rows).dense()
             return samples.logs, samples.log_library_size
 
         logs, log_library_size = by_blocks(read, self.row_blocks(), self.skipped)
@@ -76,7 +87,7 @@ class Study:
 
 
 class Corrected(NamedTuple):
-    logs: Tensor  # samples x genes
+    logs: Tensor  # in the layout of the samples
     embedding: Tensor  # samples x dimensions
     support: Tensor  # samples
 

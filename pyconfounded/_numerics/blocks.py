@@ -4,14 +4,16 @@ from itertools import pairwise
 
 TILE = 256  # the most rows of a product
 RUN = 8 * TILE  # rows of work that takes many small steps, for each of which the threads queue
+PLACED_ROWS = 4 * TILE  # cells whose states are aligned at a time
 STRIP = 64, 256  # the fewest and the most columns at a time; products of fewer run at well under the CPU's speed
 
 # Values in a block
 PIECE_VALUES = 2**19  # stays in a CPU's cache
+STORED_VALUES = 2**21  # of a sparse matrix; each has its gene and its row beside it
 BLOCK_VALUES = 2**22  # is cheap to copy
 STREAM_VALUES = 2**24  # is worth a read from disk; only stored values count
 GPU_VALUES = 2**27
-GPU_BYTES_PER_VALUE = 96  # three blocks are under way at once, with their intermediates
+GPU_BYTES_PER_VALUE = 96  # with its intermediates
 FEWEST_TILES = 4  # in a block that is corrected, so that few rows are padding
 
 
@@ -59,5 +61,10 @@ def cpu_rows(columns: int) -> int:
     return max(BLOCK_VALUES // columns // tile, FEWEST_TILES) * tile
 
 
-def gpu_rows(columns: int, free_bytes: int) -> int:
-    return max(min(free_bytes // GPU_BYTES_PER_VALUE, GPU_VALUES) // columns, 1)
+def stored_rows(shape: tuple[int, ...], stored: int, values: int | None = None) -> int:
+    """Rows of a sparse matrix at a time. Even an empty row has a state, which is given room."""
+    return (values or STORED_VALUES) * shape[0] // max(stored, STRIP[0] * shape[0]) + 1
+
+
+def gpu_values(free_bytes: int) -> int:
+    return max(min(free_bytes // GPU_BYTES_PER_VALUE, GPU_VALUES), 1)

@@ -5,7 +5,9 @@ All arithmetic is on wrapping integers, which gives the same bits on every devic
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
+from .layout import DENSE, Layout, Stored
 from .pieces import by_rows, is_positive
 
 FACTORS = 0x2C1B3C6D, 0x297A2D39
@@ -22,16 +24,19 @@ def gene_keys(genes: int, seed: int, device: torch.device) -> Tensor:
     return mixed(torch.arange(1, genes + 1, dtype=torch.int32, device=device) + salt)
 
 
-def row_keys(values: Tensor) -> Tensor:
-    """A 64-bit hash of each row. Adding zero makes -0.0 hash as 0.0."""
+def row_keys(values: Tensor, layout: Layout = DENSE) -> Tensor:
+    """A 64-bit hash of each row, as a sum over its genes. Adding zero makes -0.0 hash as 0.0."""
+
+    def hashed(part: Tensor, genes: Tensor) -> Tensor:
+        return mixed(part.nan_to_num(nan=-1.0).add_(0.0).view(torch.int32).bitwise_xor_(genes))
+
+    if isinstance(layout, Stored):
+        genes = gene_keys(layout.genes, 0, values.device)
+        of_zeros = mixed(genes).long()
+        sums = pad((hashed(values, layout.of_genes(genes)) - layout.of_genes(of_zeros)).cumsum(0), (1, 0))
+        return sums[layout.starts].diff() + of_zeros.sum()
     genes = gene_keys(values.shape[1], 0, values.device)
-
-    def hashed(part: Tensor) -> Tensor:
-        return mixed(part.nan_to_num(nan=-1.0).add_(0.0).view(torch.int32).bitwise_xor_(genes)).sum(
-            1, dtype=torch.int64
-        )
-
-    return by_rows(hashed, values)
+    return by_rows(lambda part: hashed(part, genes).sum(1, dtype=torch.int64), values)
 
 
 def detection_keys(values: Tensor) -> Tensor:
@@ -42,8 +47,8 @@ def detection_keys(values: Tensor) -> Tensor:
     return (sums + absent.sum().int()).long()
 
 
-def uniform(rows: Tensor, genes: Tensor) -> Tensor:
+def uniform(rows: Tensor, genes: Tensor, layout: Layout = DENSE) -> Tensor:
     """A draw from [0, 1) for each pair of a row key and a gene key."""
-    bits = (mixed(rows.int())[:, None] ^ genes).mul_(FACTORS[0])
+    bits = (layout.of_rows(mixed(rows.int())) ^ layout.of_genes(genes)).mul_(FACTORS[0])
     bits = bits.bitwise_xor_(bits >> 15).mul_(FACTORS[1])
     return bits.bitwise_right_shift_(8).float().mul_(2.0**-24).add_(0.5)

@@ -3,6 +3,7 @@
 Each stands in for a few torch operations, which its caller runs on a GPU. numba checks no bounds, so the loops do.
 """
 
+import pickle
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -21,14 +22,16 @@ Array = np.ndarray
 def _kernel(loop: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """`loop` as a function of tensors. It is compiled on first use, and kept on disk for later runs."""
     compile_loop = partial(numba.njit, loop, nogil=True, error_model="numpy", **options)
-    compiled: Any
-    try:
-        compiled = compile_loop(cache=True)
-    except RuntimeError:  # no folder can be written
-        compiled = compile_loop()
+    compiled: list[Any] = []
 
     def call(*tensors: Tensor) -> Tensor | tuple[Tensor, ...]:
-        result = compiled(*(tensor.contiguous().numpy() for tensor in tensors))
+        arrays = [tensor.contiguous().numpy() for tensor in tensors]
+        try:
+            compiled[:] = compiled or [compile_loop(cache=True)]
+            result = compiled[0](*arrays)
+        except (RuntimeError, OSError, EOFError, pickle.UnpicklingError):  # the cache is damaged, or can't be written
+            compiled[:] = [compile_loop()]
+            result = compiled[0](*arrays)
         return tuple(map(torch.from_numpy, result)) if isinstance(result, tuple) else torch.from_numpy(result)
 
     return call
@@ -99,6 +102,24 @@ def product_at(left: Array, right: Array, rows: Array, columns: Array) -> Array:
         for inner in range(left.shape[1]):
             total += left[row, inner] * right[column, inner]
         result[at] = total
+    return result
+
+
+@partial(_kernel, fastmath=True)
+def own_share(
+    ambient: Array, rows: Array, genes: Array, members: Array, level: Array, dilution: Array, least: Array
+) -> Array:
+    assert len(ambient) == len(rows) == len(genes) and members.shape == dilution.shape
+    assert members.shape[1] == level.shape[1]
+    result = np.ones(len(ambient), float32)
+    for at in range(len(ambient)):
+        if ambient[at] > 0:
+            row, gene, total = uint32(rows[at]), uint32(genes[at]), float32(0)
+            assert row < len(members) and gene < len(level)
+            for cluster in range(level.shape[1]):
+                own = level[gene, cluster]
+                total += members[row, cluster] * max(own / (own + dilution[row, cluster] * ambient[at]), least[0])
+            result[at] = total
     return result
 
 

@@ -31,21 +31,35 @@ def product(tall: Tensor, other: Tensor) -> Tensor:
     return by_rows(lambda piece: piece @ other, tall)
 
 
-def principal_axes(centred: Tensor, rank: int, generator: torch.Generator, *, rounds: int = 4) -> Tensor:
-    """Leading right singular vectors, by subspace iteration on twice as many.
+def _scatter(centred: Tensor, basis: Tensor) -> Tensor:
+    """`centred.T @ centred @ basis`, on all cores."""
+    pieces = centred.split(len(centred) if centred.is_cuda else RUN)
+    return reduce(torch.add, each(lambda piece: (piece @ basis).T @ piece, pieces, centred.device)).T
+
+
+def principal_axes(centred: Tensor, rank: int, generator: torch.Generator) -> Tensor:
+    """Leading right singular vectors, by subspace iteration on twice as many, which needs little memory.
 
     torch's own draws on the global random state, and scikit-learn's has no GPU path.
     """
-    pieces = centred.split(len(centred) if centred.is_cuda else RUN)
     basis = normal(generator, centred, centred.shape[1], min(max(2 * rank, rank + 10), *centred.shape))
-
-    def scatter(piece: Tensor) -> Tensor:
-        return (piece @ basis).T @ piece
-
-    for _ in range(rounds):
-        basis = torch.linalg.qr(reduce(torch.add, each(scatter, pieces, centred.device)).T).Q
+    for _ in range(4):
+        basis = torch.linalg.qr(_scatter(centred, basis)).Q
     points = product(centred, basis).double()
     return signed(basis @ torch.linalg.eigh(points.T @ points).eigenvectors.flip(1)[:, :rank].float())
+
+
+def lanczos_axes(centred: Tensor, rank: int, generator: torch.Generator, *, rounds: int) -> Tensor:
+    """The same by block Lanczos, which keeps every round's basis, and so also finds axes that hardly stand out."""
+    columns = centred.shape[1]
+    basis = centred.new_empty(columns, 0)
+    images = [normal(generator, centred, columns, rank + -rank % LANES)]
+    while len(images) <= rounds and basis.shape[1] < columns:
+        block = torch.linalg.qr(torch.cat([basis, images[-1]], dim=1)).Q[:, basis.shape[1] :]
+        basis = torch.cat([basis, block], dim=1)
+        images.append(_scatter(centred, block))
+    vectors = torch.linalg.eigh((basis.T @ torch.cat(images[1:], dim=1)).double()).eigenvectors
+    return signed(basis @ vectors.flip(1)[:, : min(rank, len(centred))].float())
 
 
 def signed(axes: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+CPU = torch.device("cpu")
 MAX_THREADS = 8  # each holds a piece, and more would queue for Python's lock
 _cores: ContextVar[int | None] = ContextVar("cores", default=None)
 
@@ -47,7 +48,7 @@ def all_threads() -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def each(work: Callable[[Any], Any], pieces: Sequence[Any], device: torch.device) -> list[Any]:
+def each(work: Callable[[Any], Any], pieces: Sequence[Any], device: torch.device = CPU) -> list[Any]:
     """`work` on each piece, in their order."""
     with single_threaded():
         if min(cores(), len(pieces)) <= 1 or device.type != "cpu":

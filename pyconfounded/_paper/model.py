@@ -18,6 +18,7 @@ from .._core.sampling import Sample
 from .._core.scale import Scale
 from .._core.spelling import arg
 from .._numerics import draws
+from .._numerics.layout import DENSE, Layout
 from .._numerics.normal import normal_quantile
 from .._numerics.threads import all_threads
 from .network import Network, train
@@ -125,11 +126,17 @@ class PaperModel:
     def columns(self) -> dict[str, list[str]]:
         return {"batch": [], "protect": [], "remove": []}
 
-    def code(self, design: Design) -> DesignMatrix:
+    @property
+    def is_sparse(self) -> bool:
+        return False
+
+    def check(self, design: Design) -> None:
         """The network doesn't read the batch, so it corrects any."""
+
+    def code(self, design: Design) -> DesignMatrix:
         return DesignMatrix.empty(len(design), self.mean.device)
 
-    def __call__(self, values: Tensor, design: DesignMatrix, *, genes: bool) -> Block:
+    def __call__(self, values: Tensor, design: DesignMatrix, *, genes: bool, layout: Layout = DENSE) -> Block:
         scaled, noise = self._scaled(values), values.new_zeros(())
         if self.options.draw:  # keyed on what rounding, row order and chunking don't change
             keys = draws.row_keys((scaled * DRAW_STEPS).floor())

@@ -71,13 +71,13 @@ def fit(data: dict[str, Any], path: str, device: str | None, method: str, paper:
 
 
 def load(path: str, copy_to: str) -> dict[str, Any]:
-    return _saved(Correction.load(path, "cpu"), copy_to)
+    return _saved(Correction.load(path), copy_to)
 
 
 def predict(data: dict[str, Any], path: str, device: str | None, **design: Any) -> dict[str, Any]:
-    (task := _task(data, **design)).deliver(Correction.load(path, device), device)
+    (task := _task(data, **design)).deliver(Correction.load(path), device)
     return _result(task.adata)
 
 
 def adapt(data: dict[str, Any], path: str, device: str | None, **design: Any) -> dict[str, Any]:
-    return _saved(Correction.load(path, device).adapted(_task(data, **design).data), path)
+    return _saved(Correction.load(path).adapted(_task(data, **design).data, device), path)

@@ -102,7 +102,7 @@ def confounded(
     out
         An `.h5ad` or `.zarr` path. A copy of `adata` with the results is streamed there, and `adata` stays as it is.
     device
-        A torch device. `None` takes a GPU if there is one.
+        A torch device. `None` takes a GPU if there is one, and the job is large enough to gain.
     random_state
         The seed.
     copy
@@ -216,10 +216,10 @@ def confounded(
                 "strength",
             ),
         )
-        correction = correction_from(model, device, [out, save_model])
+        correction, device = correction_from(model, device, [out, save_model])
         task = task_for(design_for(correction, adata, options))
         if len(correction.unknown(task.design)):
-            correction = correction.adapted(task.data, composition)
+            correction = correction.adapted(task.data, device, composition)
         return task.deliver(
             correction, device, model=Path(model).name if isinstance(model, str | os.PathLike) else "an estimator"
         )

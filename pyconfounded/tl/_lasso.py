@@ -65,17 +65,13 @@ def truth_of(adata: AnnData, target: str, settings: dict[str, Any]) -> np.ndarra
     return truth
 
 
-def _check(settings: dict[str, Any], names: list[str], optimizers: list[str], device: str | None) -> None:
+def _check(settings: dict[str, Any], names: list[str], optimizers: list[str]) -> None:
     if not names or not optimizers:
         raise ValueError("The study needs at least one label and one optimizer.")
     for name in optimizers:
         require(name, OPTIMIZERS, "optimizer")
     if "glmnet" in optimizers:
         _rbridge.require("glmnet")
-    if device is not None:
-        from .._core.devices import choose_device
-
-        choose_device(device)
     require(settings["correct"] or CORRECTIONS[0], CORRECTIONS, "correction")
     if bool(settings["correct"]) != bool(settings["batch_key"]):
         raise ValueError(
@@ -89,6 +85,15 @@ def _check(settings: dict[str, Any], names: list[str], optimizers: list[str], de
         )
     if (grid := settings["penalties"]) is not None and not (grid and all(0 < value < np.inf for value in grid)):
         raise ValueError(f"{arg('penalties')} must be numbers above 0.")
+
+
+def _device(asked: str | None, optimizers: list[str], values: int) -> str:
+    """Unasked, a GPU is taken for the torch grid alone, as the other optimizers gain more from the CPU's cores."""
+    if asked is None and optimizers != ["torch"]:
+        return "cpu"
+    from .._core.devices import choose_device
+
+    return str(choose_device(asked, values))
 
 
 def _tidy(tables: list[pd.DataFrame], settings: dict[str, Any], failed: dict[str, str]) -> pd.DataFrame:
@@ -150,7 +155,8 @@ def lasso_study(
     n_jobs
         Splits to fit at a time, through joblib. -1 takes as many as there are cores and memory for.
     device
-        For `"torch"` and `"confounded"`. `None` takes a GPU if there is one.
+        For `"torch"` and `"confounded"`. `None` takes a GPU for a large study of `"torch"` alone. A GPU fits one split
+        at a time.
     random_state
         The first seed.
 
@@ -173,7 +179,8 @@ def lasso_study(
         "hold_out": hold_out,
         "random_state": int(random_state),
     }
-    _check(settings, names, optimizers, device)
+    _check(settings, names, optimizers)
+    device = _device(device, optimizers, adata.n_obs * adata.n_vars)
     samples, groups = samples_of(adata, settings), None if hold_out is None else _text(adata, hold_out)
     strata = np.zeros(adata.n_obs) if stratify_key is None else pd.factorize(_text(adata, stratify_key))[0]
     seeds, plans, failed = range(random_state, random_state + n_repeats), {}, {}
@@ -204,7 +211,9 @@ def lasso_study(
                 tasks.append(delayed(fold.run)(name, samples, truth, split, todo, settings, device))
     if tables:
         log.info(f"Resuming: {len(tables):,} grids of models are done already.")
-    if n_jobs == -1:
+    if device != "cpu":
+        n_jobs = 1  # each process would open the card, and take its memory
+    elif n_jobs == -1:
         room = psutil.virtual_memory().available // (BYTES_PER_VALUE * adata.n_obs * adata.n_vars)
         n_jobs = n_jobs if room >= psutil.cpu_count() else max(min(room, effective_n_jobs(-1)), 1)
     with progress("Studying") as done:

@@ -46,12 +46,12 @@ def test_counts_keep_their_zeros_and_their_totals():
 def test_every_cell_counts_though_the_state_comes_from_a_few(monkeypatch):
     expected, batch, _, rng = molecules(6000, 2)
     adata = annotated(log_normalised(rng.poisson(expected)), batch)
-    from_all = gap_left(adata, corrected(adata), batch == 0)
+    from_few = pc.Confounded().fit(adata.X[:400], batch=batch[:400]).transform(adata.X, batch=batch)
     monkeypatch.setattr(sampling, "FIT_ROWS", 400)
     monkeypatch.setattr(sampling, "CELLS_PER_BATCH", 200)
     pc.pp.confounded(adata)
     assert list(adata.uns["confounded"]["diagnostics"]["batches"]["fitted_samples"]) == [200, 200]
-    assert gap_left(adata, adata.layers["confounded"], batch == 0) < from_all + 0.03
+    assert gap_left(adata, adata.layers["confounded"], batch == 0) < 0.75 * gap_left(adata, from_few, batch == 0)
 
 
 @pytest.mark.parametrize("lacking", [slice(0, 20), slice(None)], ids=["some genes", "a failed library"])

@@ -27,7 +27,7 @@ def test_a_row_does_not_depend_on_its_company(kind, request, monkeypatch):
     values, batch = adata.X, adata.obs["batch"].to_numpy()
     model = pc.Confounded().fit(values[20:], batch=batch[20:])
     whole = dense(model.transform(values, batch=batch))
-    monkeypatch.setattr(job, "block_rows", lambda *_: 7)
+    monkeypatch.setattr(job, "block_rows", lambda *_, **__: 7)
     order = np.random.default_rng(0).permutation(adata.n_obs)
     for rows in (order, order[:33], [0], [50], np.flatnonzero(batch == "batch1")):
         np.testing.assert_allclose(dense(model.transform(values[rows], batch=batch[rows])), whole[rows], rtol=1e-5)

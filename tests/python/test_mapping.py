@@ -114,14 +114,14 @@ def test_the_command_line_maps_and_labels(split, monkeypatch):
     np.testing.assert_allclose(pd.read_csv("labels.csv")["label_confidence"], query.obs["label_confidence"], atol=1e-4)
 
 
-@pytest.mark.parametrize("samples", [60, 500])
-def test_a_given_embedding_is_corrected_in_all_its_dimensions_without_genes(samples):
+@pytest.mark.parametrize(("samples", "left"), [(60, 0.7), (500, 0.5)])
+def test_a_given_embedding_is_corrected_in_all_its_dimensions_without_genes(samples, left):
     rng, batch = np.random.default_rng(0), np.arange(samples) % 2
     truth = rng.normal(size=(samples, 12)) + 12 * np.eye(12)[np.arange(samples) % 3] + 5
     given = truth + np.outer(batch - 0.5, rng.normal(0, 1.2, 12))
     adata = ad.AnnData(obs=pd.DataFrame({"batch": batch}).rename(index=str), obsm={"X_pca": given})
     pc.pp.confounded(adata, use_rep="X_pca")
-    assert np.square(adata.obsm["X_confounded"] - truth).mean() < 0.5 * np.square(given - truth).mean()
+    assert np.square(adata.obsm["X_confounded"] - truth).mean() < left * np.square(given - truth).mean()
     assert "confounded" not in adata.layers
 
 

@@ -4,6 +4,7 @@ import os
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import partial
 from itertools import pairwise
 
@@ -94,7 +95,7 @@ def test_threads_change_nothing_and_torch_keeps_its_number(atlas, monkeypatch, r
     expected = model.transform(atlas.X, batch=atlas.obs["batch"])
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(3)
-    monkeypatch.setattr(job, "block_rows", lambda *_: 17)
+    monkeypatch.setattr(job, "block_rows", lambda *_, **__: 17)
     np.testing.assert_allclose(dense(model.transform(atlas.X, batch=atlas.obs["batch"])), dense(expected), atol=5e-4)
     with ThreadPoolExecutor(1) as later:
         assert (torch.get_num_threads(), later.submit(torch.get_num_threads).result()) == (3, 3)
@@ -163,7 +164,7 @@ def test_a_cluster_survives_a_killed_worker(cells, tmp_path, capsys):
     path = stored(cells, tmp_path / "in.zarr")
     pc.pp.confounded(cells, save_model=tmp_path / "model")
     options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
-    with LocalCluster(**options) as cluster, Client(cluster) as client:
+    with LocalCluster(**options) as cluster, Client(cluster) as client, ExitStack() as stack:
         words = [
             "apply",
             tmp_path / "model",
@@ -178,9 +179,10 @@ def test_a_cluster_survives_a_killed_worker(cells, tmp_path, capsys):
         assert "large graph" not in capsys.readouterr().err
         assert_same(pc.read(tmp_path / "out.zarr"), cells)
 
-        model, source = Correction.load(tmp_path / "model", "cpu"), partial(open_matrix, path, None)
+        model, source = Correction.load(tmp_path / "model"), partial(open_matrix, path, None)
         data = Data(lazy.Lazy(source()), None, design_of(cells, "batch"))
-        blocks = dask.Cluster(client, source).stream(model.job(data), "cpu")
+        stack.enter_context(dask.on_cluster(cluster.scheduler_address, None, source))
+        blocks = model.job(data, "cpu").stream()
         first = next(blocks)
         time.sleep(0.5)  # lets the workers hold finished blocks
         busiest = max(client.has_what().items(), key=lambda held: len(held[1]))[0]

@@ -12,6 +12,7 @@ from torch.optim.adam import adam
 
 from ..._numerics import blocks
 from ..._numerics.normal import normal
+from ..._numerics.threads import each
 from .. import settings
 from .runs import Runs
 
@@ -54,12 +55,14 @@ class Mover:
 
 def _neighbours(states: Tensor, runs: Runs) -> Tensor:
     """Each cell's nearest other one, among a run of its own batch."""
-    nearest = []
-    for _, own in runs.slices:
-        for rows in blocks.cut(own.stop, settings.NEIGHBOUR_POOL, start=own.start):
-            distances = torch.cdist(states[rows], states[rows]).fill_diagonal_(torch.inf)
-            nearest.append(distances.argmin(dim=1) + rows.start)
-    return torch.cat(nearest)
+
+    def nearest(rows: slice) -> Tensor:
+        pool = states[rows] - states[rows].mean(dim=0)
+        distances = torch.addmm(pool.square().sum(dim=1), pool, pool.T, alpha=-2)  # less the cell's own square
+        return distances.fill_diagonal_(torch.inf).min(dim=1).indices + rows.start
+
+    pools = [rows for _, own in runs.slices for rows in blocks.cut(own.stop, settings.NEIGHBOUR_POOL, start=own.start)]
+    return torch.cat(each(nearest, pools, states.device))
 
 
 def train(states: Tensor, runs: Runs, composition: Tensor, weight: Tensor, generator: torch.Generator) -> Mover:
@@ -85,31 +88,34 @@ def train(states: Tensor, runs: Runs, composition: Tensor, weight: Tensor, gener
     mover_step = _adam([layer.requires_grad_() for layer in learnt], maximize=True)
     neighbour = _neighbours(states, runs)
 
-    def play(cells: Tensor, noise: Tensor | float) -> tuple[Tensor, Tensor, Tensor]:
+    def judged(cells: Tensor, move: Tensor, noise: Tensor | float) -> Tensor:
         batch = runs.batch[cells]
-        points = states[cells]
-        move = mover(points, batch)
-        parting = move - mover(states[neighbour[cells]], batch)
-        hidden = (points - weight[batch, None] * move + noise) / 2
+        hidden = (states[cells] - weight[batch, None] * move + noise) / 2
         for layer in judge[:-1]:
             hidden = silu(_dense(hidden, layer))
-        loss = cross_entropy(_dense(hidden, judge[-1]) + composition[cells], batch)
-        return loss, move.square().mean(), parting.square().mean()
+        return cross_entropy(_dense(hidden, judge[-1]) + composition.index_select(0, cells), batch)
+
+    def moved(cells: Tensor) -> Tensor:
+        return mover(states.index_select(0, cells), runs.batch[cells])
 
     order = torch.randperm(len(states), generator=generator).to(states.device)
     held, rest = order.tensor_split([min(len(states) // 5 + 1, 1000)])
     blind = cross_entropy(composition[held], runs.batch[held])
     draws = torch.randint(len(rest), (settings.STEPS, settings.MINIBATCH), generator=generator).to(rest.device)
-    for step, draw in enumerate(draws):
+    noises = normal(generator, states, settings.STEPS, settings.MINIBATCH, rank) / 10
+    for step, (cells, noise) in enumerate(zip(rest[draws], noises, strict=True)):
         if step % 10 == 0:
             with torch.no_grad():
-                loss, distance, _ = play(held, 0.0)
-            losses[step // 10] = torch.stack([loss, blind, distance])
+                move = moved(held)
+                loss = judged(held, move, 0.0)
+            losses[step // 10] = torch.stack([loss, blind, move.square().mean()])
             tells = bool(loss < blind)
+        with torch.set_grad_enabled(tells):
+            move, beside = moved(torch.cat([cells, neighbour[cells]])).chunk(2) if tells else [moved(cells)] * 2
+            cost = move.square().mean() + 10 * (move - beside).square().mean()
         with torch.enable_grad():
-            loss, distance, parting = play(rest[draw], normal(generator, states, len(draw), rank) / 10)
-            gain = loss - settings.MOVE_COST * (distance + 10 * parting)
-            gradients = [each.contiguous() for each in torch.autograd.grad(gain, judge + learnt if tells else judge)]
+            gain = judged(cells, move, noise) - settings.MOVE_COST * cost
+            gradients = [part.contiguous() for part in torch.autograd.grad(gain, judge + learnt if tells else judge)]
         judge_step(gradients[:3])
         if tells:
             mover_step(gradients[3:])

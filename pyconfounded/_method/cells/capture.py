@@ -21,7 +21,7 @@ class Means:
     """Of some genes."""
 
     values: Tensor  # batches x clusters x genes, as are the next three
-    cells: Tensor
+    cells: Tensor  # x 1 in place of the genes, where no value is missing
     tilt: Tensor
     dispersion: Tensor  # a cell's variance over its mean
     dilution: Tensor  # batches x clusters x 1
@@ -51,8 +51,10 @@ class Capture:
         self = cls(size, share=cells / cells.sum())
         fit = _Fit.start(self, means, ambient=torch.zeros_like(means.values[:, 0]))
         for _ in range(settings.RATE_ROUNDS):
-            ratio, weight = fit.ratios()
-            fit.capture = self = replace(self, size=self.size * _mean_ratio(ratio, weight, dim=2)[..., None])
+            _, ratio, weight = fit.ratios()
+            change = _mean_ratio((weight * ratio).sum(dim=2), weight.sum(dim=2))[..., None]
+            self = replace(self, size=self.size * change)
+            fit.exposure *= change
             fit.step()
         return self
 
@@ -61,15 +63,17 @@ class Capture:
         fit = _Fit.start(self, means, ambient)
         for _ in range(settings.RATE_ROUNDS):
             fit.step()
-        ratio, weight = fit.ratios()
-        informative = weight * (1 - weight / weight.sum(dim=0)) / (1 - self.share[..., None] + 1e-9).square()
+        inverse, ratio, weight = fit.ratios()
+        total = weight.sum(dim=0)
+        informative = (weight / total).neg_().add_(1).mul_(weight).div_((1 - self.share[..., None] + 1e-9).square())
         information = informative.sum(dim=1)
         # The two columns of a weighted regression of the ratios: 1 for the rate, and `slope` for ambient RNA.
-        slope = means.dilution / fit.expected()
-        centred = slope - ((informative * slope).sum(dim=1) / (information + 1))[:, None]
-        ambient_information = (informative * centred * slope).sum(dim=1).clamp_min(0)
-        gaps = ratio - (weight * ratio).sum(dim=0) / weight.sum(dim=0)  # none, in a cluster that one batch fills
-        further = (weight * centred * gaps).sum(dim=1) / (1 - self.share + 1e-9)
+        slope = inverse.mul_(means.dilution)
+        weighted_slope = informative.mul_(slope)
+        centred = slope.sub_((weighted_slope.sum(dim=1) / (information + 1))[:, None])
+        ambient_information = weighted_slope.mul_(centred).sum(dim=1).clamp_min(0)
+        gaps = ratio.sub_((weight * ratio).sum(dim=0) / total)  # none, in a cluster that one batch fills
+        further = gaps.mul_(weight).mul_(centred).sum(dim=1) / (1 - self.share + 1e-9)
         return Estimates(
             log_rate=fit.log_rate,
             error=1 / (information + 1e-3),
@@ -79,43 +83,53 @@ class Capture:
         )
 
 
-def _mean_ratio(ratio: Tensor, weight: Tensor, *, dim: int) -> Tensor:
-    """Half a molecule's worth of weight is on 1, so that no level or rate reaches zero."""
-    return ((weight * ratio).sum(dim=dim).clamp_min(0) + 0.5) / (weight.sum(dim=dim) + 0.5)
+def _mean_ratio(weighted: Tensor, weight: Tensor) -> Tensor:
+    """Of two sums. Half a molecule's worth of weight is on 1, so that no level or rate reaches zero."""
+    return (weighted.clamp_min(0) + 0.5) / (weight + 0.5)
 
 
 @dataclass
 class _Fit:
-    capture: Capture
-    means: Means
-    ambient: Tensor  # batches x clusters x genes
+    share: Tensor  # batches x 1: of all cells
+    exposure: Tensor  # size tilt; batches x clusters x genes, as are the next three
+    own: Tensor  # the mean, less ambient RNA
+    dispersion: Tensor  # the mean's variance over its expectation
+    ambient_variance: Tensor
     level: Tensor
     log_rate: Tensor
 
     @classmethod
     def start(cls, capture: Capture, means: Means, ambient: Tensor) -> "_Fit":
         seen = (means.cells * means.values).sum(dim=0) + 0.05 * means.dispersion.mean(dim=0)
-        level = seen / ((means.cells * capture.size).sum(dim=0) + 0.05)
-        return cls(capture, means, ambient[:, None] * means.dilution, level, log_rate=torch.zeros_like(ambient))
+        diluted = ambient[:, None] * means.dilution
+        dispersion = means.dispersion / (means.cells + 1e-9)
+        return cls(
+            share=capture.share,
+            exposure=capture.size * means.tilt,
+            own=means.values - diluted,
+            dispersion=dispersion,
+            ambient_variance=diluted.mul_(dispersion),
+            level=seen / ((means.cells * capture.size).sum(dim=0) + 0.05),
+            log_rate=torch.zeros_like(ambient),
+        )
 
-    def expected(self) -> Tensor:
-        """Without ambient RNA."""
-        return self.capture.size * self.means.tilt * self.level * self.log_rate.exp()[:, None] + 1e-20
-
-    def ratios(self) -> tuple[Tensor, Tensor]:
-        """Of each mean to what is expected, and its precision."""
-        expected = self.expected()
-        noise = self.means.dispersion / expected * (1 + self.ambient / expected) / (self.means.cells + 1e-9)
-        return (self.means.values - self.ambient) / expected, 1 / (noise + settings.UNEVEN_RATE) + 1e-12
+    def ratios(self) -> tuple[Tensor, Tensor, Tensor]:
+        """1 over what is expected without ambient RNA; each mean's ratio to that; and the ratio's precision."""
+        inverse = (self.exposure * self.level).mul_(self.log_rate.exp()[:, None]).add_(1e-20).reciprocal_()
+        noise = torch.addcmul(self.dispersion, self.ambient_variance, inverse).mul_(inverse)
+        return inverse, self.own * inverse, noise.add_(settings.UNEVEN_RATE).reciprocal_().add_(1e-12)
 
     def step(self) -> None:
         """A batch's own weight in a level hides a part of its gap from the others, so its step is enlarged."""
-        ratio, weight = self.ratios()
-        change = _mean_ratio(ratio, weight, dim=0)
+        _, ratio, weight = self.ratios()
+        weighted = ratio.mul_(weight)
+        by_cluster, by_batch = weight.sum(dim=0), weight.sum(dim=1)
+        change = _mean_ratio(weighted.sum(dim=0), by_cluster)
         self.level = self.level * change
-        informative = (weight * (1 - weight / weight.sum(dim=0))).sum(dim=1)
-        gain = (1 - self.capture.share) * (weight.sum(dim=1) + 0.5) / (informative + 0.5)
-        self.log_rate = self.log_rate + gain.clamp_max(2) * _mean_ratio(ratio / change, weight, dim=1).log()
+        informative = (by_batch - weight.square_().div_(by_cluster).sum(dim=1)).clamp_min(0)
+        gain = (1 - self.share) * (by_batch + 0.5) / (informative + 0.5)
+        step = _mean_ratio(weighted.div_(change).sum(dim=1), by_batch).log()
+        self.log_rate = self.log_rate + gain.clamp_max(2) * step
 
 
 def additive_shifts(means: Tensor, cells: Tensor) -> tuple[Tensor, Tensor]:

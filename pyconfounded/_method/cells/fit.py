@@ -1,6 +1,6 @@
 """The steps of the cell model's fit."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
@@ -11,7 +11,6 @@ from torch.nn.functional import pad
 from ..._core.coding import DesignMatrix
 from ..._core.model import Findings
 from ..._core.sampling import FEWEST_ROWS, FIT_VALUES, covering_sample
-from ..._numerics import blocks
 from ..._numerics.linalg import eye, gram_inverse
 from ..._numerics.pieces import by_blocks, least_positive
 from ..._numerics.threads import each
@@ -32,7 +31,6 @@ from .sums import Sums
 STATE_VALUES = 2**25  # past this, the state comes from the most variable genes alone
 FEWEST_STATE_GENES = 2000
 SUM_VALUES = 2**27  # bounds batches x clusters x genes
-FEWEST_IN_TILE = 8
 SAME = 1e6  # the strength that `composition="same"` stands for
 
 
@@ -54,12 +52,11 @@ def fit_cells(study: Study) -> tuple[CellPart, list[Findings]]:
     placed = aligner(points, design, runs)
 
     own, others = coverage(placed.members, runs, evidence.target)
-    typical = len(batch) // len(combinations)
     part = CellPart(
         levels=study.levels,
         combinations=combinations,
         reference=study.reference,
-        tile=min(max(2 ** (typical.bit_length() - 1), FEWEST_IN_TILE), blocks.TILE),
+        tile=runs.tile,
         axes=axes,
         main_kind=main_kind,
         aligner=aligner,
@@ -91,15 +88,14 @@ def _main_kind(study: Study) -> MainKind | None:
     kinds = _kinds(study)
     if len(kinds) < 2 or not study.has_floor:
         return None
-    logs = study.read(study.row_blocks()[0]).logs[:, kinds[0]]
-    return MainKind(kinds[0], total=float(logs.clamp_min(0).expm1().nansum(dim=1).median()))
+    logs = study.read(study.row_blocks()[0]).dense().logs[:, kinds[0]]
+    return MainKind(
+        torch.zeros_like(study.skipped).index_fill_(0, kinds[0], True),
+        total=float(logs.clamp_min(0).expm1().nansum(dim=1).median()),
+    )
 
 
 def _projection(study: Study, order: Tensor, runs: Runs, main_kind: MainKind | None) -> Projection:
-    def read(rows: slice) -> Tensor:
-        logs = study.read(order[rows]).logs
-        return logs if main_kind is None else main_kind(logs)
-
     if study.space is not None:
         genes = study.space.basis.genes
     elif study.options.use_rep is not None or study.skipped.all():
@@ -109,16 +105,28 @@ def _projection(study: Study, order: Tensor, runs: Runs, main_kind: MainKind | N
     most = max(STATE_VALUES // len(order), FEWEST_STATE_GENES)
     if study.space is None and len(genes) > most:
         genes = genes[_variances(study, genes).topk(most).indices.sort().values]
-    (logs,) = by_blocks(lambda rows: (read(rows).index_select(1, genes),), study.row_blocks(), order)
+
+    def read(rows: slice) -> tuple[Tensor]:
+        samples = study.read(order[rows])
+        logs = samples.logs if main_kind is None else main_kind(samples.logs, samples.layout)
+        return (samples.layout.chosen(logs, genes),)
+
+    (logs,) = by_blocks(read, study.cheap_blocks, order)
+    logs = logs.contiguous()
     return Projection.of(logs, genes, runs, study)
 
 
 def _variances(study: Study, genes: Tensor) -> Tensor:
     def moments(rows: slice) -> Tensor:
-        logs = study.read(rows).logs
-        return torch.stack([(~logs.isnan()).sum(dim=0), logs.nansum(dim=0), logs.square().nansum(dim=0)]).double()
+        samples = study.read(rows)
+        layout, logs = samples.layout.stored(samples.logs)
+        known, ones = logs.nan_to_num(), logs.new_ones(len(layout), 1)
+        missing, total, squares = (
+            layout.cross(part, ones)[:, 0] for part in (logs.isnan().float(), known, known * known)
+        )
+        return torch.stack([len(layout) - missing, total, squares]).double()
 
-    count, total, squares = reduce(torch.add, each(moments, study.row_blocks(), genes.device))[:, genes]
+    count, total, squares = reduce(torch.add, each(moments, study.cheap_blocks, genes.device))[:, genes]
     return (squares / count - (total / count).square()).nan_to_num()
 
 
@@ -144,6 +152,29 @@ def _strata(design: DesignMatrix, runs: Runs) -> Tensor:
     return pad(shares[:, is_nested], (0, 1)).unique(dim=0, return_inverse=True)[1]
 
 
+@dataclass
+class _Summing:
+    """The fit's work on each block of cells."""
+
+    part: CellPart
+    genes: Tensor
+    origin: Tensor  # of the states
+    molecule: float | None  # the usual one, for values with a floor
+
+    def __call__(self, samples: Samples) -> Sums:
+        part, design = self.part, samples.design
+        batch = part.batch_of(design)
+        layout, logs = samples.layout.stored(samples.logs)
+        states = part.place(logs, layout, design, batch).state
+        unit = part.aligner.mixture.variance**0.5
+        features = torch.cat([(states - self.origin) / unit, design.kept[:, 1:], design.removed], dim=1)
+        own = layout.among(self.genes)
+        values = logs.clone() if self.molecule is None else logs.clamp_min(0).expm1_()
+        values.masked_fill_(own.gene == len(self.genes), 0)
+        members = part.gene_members(states)
+        return Sums.of(values, own.without_others(), members, features, batch, molecule=self.molecule)
+
+
 def _with_gene_terms(
     part: CellPart, study: Study, placed: Placed, runs: Runs, evidence: Evidence, target: Target, stratum: Tensor
 ) -> tuple[CellPart, Tensor]:
@@ -156,20 +187,10 @@ def _with_gene_terms(
     batches = len(part.combinations)
     clusters = min(len(part.aligner.mixture.centres), settings.RANK, max(SUM_VALUES // (batches * len(genes)), 4))
     part = replace(part, gene_centres=k_means(placed.state, clusters, study.generator))
-    origin = placed.state.mean(dim=0)
-    unit = part.aligner.mixture.variance**0.5
 
-    some = study.read(slice(None, None, len(study.row_blocks()))).logs[:, genes].nan_to_num()
+    some = study.read(slice(None, None, len(study.row_blocks()))).dense().logs[:, genes].nan_to_num()
     molecule = float(least_positive(some, 1).median().expm1().nan_to_num(posinf=1)) if study.has_floor else None
-
-    def summed(samples: Samples) -> Sums:
-        order, own = part.sorted(samples)
-        samples = samples[order]
-        states = part.place(samples, own).state
-        features = torch.cat([(states - origin) / unit, samples.design.kept[:, 1:], samples.design.removed], dim=1)
-        values = samples.logs.index_select(1, genes)
-        values = values.clamp_min_(0).expm1_() if study.has_floor else values
-        return Sums.of(values, part.gene_members(states), features, own, molecule=molecule)
+    summed = _Summing(part, genes, origin=placed.state.mean(dim=0), molecule=molecule)
 
     share = float(runs.sizes @ evidence.share / (runs.sizes @ evidence.target.moves.float() + 1e-9))
     fit = GeneFit(
@@ -196,4 +217,4 @@ def _hider(study: Study, order: Tensor, placed: Placed, runs: Runs, target: Targ
     rng = np.random.default_rng(study.options.random_state)
     rows = torch.as_tensor(covering_sample(runs.batch.cpu().numpy(), size, rng), device=order.device)
     some = Placed(*(part[rows] for part in placed))
-    return Hider.fit(study.read(order[rows]), some, Runs(runs.batch[rows]), target, study)
+    return Hider.fit(study.read(order[rows]).dense(), some, Runs(runs.batch[rows]), target, study)

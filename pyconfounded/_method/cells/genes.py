@@ -8,12 +8,17 @@ batch's factor. So no zero is filled, and none is made. Values without a floor l
 
 from dataclasses import dataclass
 from functools import reduce
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ..._numerics import blocks
-from ..._numerics.pieces import by_strips
+from ..._numerics.entries import kernels_for
+from ..._numerics.layout import Stored
+from ..._numerics.linalg import LANES
+from ..._numerics.pieces import by_rows, by_strips, tiled_product
 from ..._numerics.threads import each
 from .. import settings
 from ..target import Target
@@ -21,12 +26,15 @@ from .capture import Capture, Estimates, Means, additive_shifts
 from .shrinkage import shrunk_ambient, shrunk_rates, without_composition
 from .sums import Sums
 
+LEAST_OWN = 0.05  # of a value stays, however much of it is ambient
+
 
 @dataclass
 class GeneTerms:
     """Of one kind of feature."""
 
     genes: Tensor  # their positions
+    changes: Tensor  # batches: false for those whose genes all stay
     log_rate: Tensor  # batches x genes
     removed_slopes: Tensor  # removed columns x genes
     log_total: Tensor | None = None  # batches; this and the next three are for values with a floor
@@ -34,25 +42,52 @@ class GeneTerms:
     level: Tensor | None = None  # clusters x genes
     dilution: Tensor | None = None  # batches x clusters
 
-    @property
-    def changes(self) -> Tensor:
-        """Batches: false for those whose genes all stay."""
-        tables = [self.log_rate, self.ambient, None if self.log_total is None else self.log_total[:, None]]
-        changes = torch.stack([table.any(dim=1) for table in tables if table is not None]).any(dim=0)
-        return changes | self.removed_slopes.any()
+    @classmethod
+    def of(cls, genes: Tensor, **terms: Any) -> "GeneTerms":
+        tables = [terms.get(name) for name in ("log_rate", "ambient", "log_total")]
+        changes = torch.stack([table.view(len(table), -1).any(dim=1) for table in tables if table is not None])
+        return cls(genes, changes.any(dim=0) | terms["removed_slopes"].any(), **terms)
 
-    def __call__(self, logs: Tensor, members: Tensor, removed: Tensor, batch: int) -> Tensor:
-        """For cells of one batch. `logs` is cells x these genes."""
-        log_rate = self.log_rate[batch] + removed @ self.removed_slopes if removed.shape[1] else self.log_rate[batch]
-        if self.log_total is None:
-            return logs - log_rate
-        given = logs.clamp_min(0).expm1_()
-        linear = given * (-log_rate).exp()
+    def shifted(self, logs: Tensor, removed: Tensor, batch: Tensor) -> Tensor:
+        """For cells x all genes, without a floor."""
+        shifts = self.log_rate.index_select(0, batch) + tiled_product(removed, self.removed_slopes)
+        return logs.index_copy(1, self.genes, logs.index_select(1, self.genes).sub_(shifts))
+
+    def divided(self, logs: Tensor, layout: Stored, members: Tensor, removed: Tensor, batch: Tensor) -> Tensor:
+        """For the stored values of all genes, with a floor."""
+        assert self.log_total is not None
+        own = layout.among(self.genes)
+        is_own = own.gene < len(self.genes)
+        own = own.without_others()
+        by_batch = own.by_group(batch, len(self.log_rate))
+        log_rate = by_batch.of_genes(self.log_rate.view(-1))
+        given = logs.clamp_min(0).expm1_().mul_(is_own)
+        linear = given / log_rate.exp()
+        for column, slopes in zip(removed.T, self.removed_slopes, strict=True):
+            linear /= (own.of_rows(column) * own.of_genes(slopes)).exp_()
         if self.ambient is not None and self.level is not None and self.dilution is not None:
-            own = self.level * self.log_rate[batch].exp()
-            linear *= members @ (own / (own + self.dilution[batch, :, None] * self.ambient[batch])).clamp_min(0.05)
-        total = given.nansum(dim=1, keepdim=True) * (-self.log_total[batch]).exp()
-        return linear.mul_(total / linear.nansum(dim=1, keepdim=True).clamp_min(1e-30)).log1p_()
+            ambient = by_batch.of_genes(self.ambient.view(-1)).div_(log_rate.exp_())
+            linear *= _own_share(ambient, own, members, self.level, self.dilution.index_select(0, batch))
+        total = own.row_sums(given) * (-self.log_total[batch]).exp()
+        corrected = linear.mul_(own.of_rows(total / own.row_sums(linear).clamp_min(1e-30))).log1p_()
+        return torch.where(is_own & own.of_rows(self.changes[batch]), corrected, logs)
+
+
+def _own_share(ambient: Tensor, layout: Stored, members: Tensor, level: Tensor, dilution: Tensor) -> Tensor:
+    """For each value, over the cell's clusters: level / (level + dilution ambient), and at least LEAST_OWN."""
+    if kernels := kernels_for(ambient):
+        tables = (
+            pad(table, (0, -len(level) % LANES), value=fill)
+            for table, fill in ((members, 0), (level.T, 1), (dilution, 0))
+        )
+        return kernels.own_share(ambient, layout.row, layout.gene, *tables, ambient.new_tensor([LEAST_OWN]))
+    shares = torch.zeros_like(ambient)
+    for member, levels, diluted in zip(members.T, level, dilution.T, strict=True):
+        own = layout.of_genes(levels)
+        shares.addcmul_(
+            layout.of_rows(member), (own / own.addcmul(layout.of_rows(diluted), ambient)).clamp_min_(LEAST_OWN)
+        )
+    return shares
 
 
 @dataclass
@@ -72,22 +107,24 @@ class GeneFit:
         self.slopes, self.slope_errors = self.sums.slopes()
         self.offsets = self.sums.offsets()
         self.observed = self.sums.observed
+        self.has_gaps = bool(self.sums.missing.any())
         cells = self.sums.cells.sum(dim=1) @ self.observed + 1e-6
-        self.profile = self.sums.values.sum(dim=(0, 1)) / cells
-        counts = self.sums.cells[..., None] + 1e-3
-        explained = sum(
-            (part.square() / count).sum(dim=0) for part, count in zip(self.sums.values, counts, strict=True)
-        )
+        self.profile = self.sums.values.sum(dim=(1, 2)) / cells
+        inverse = 1 / (self.sums.cells.flatten() + 1e-3)
+        explained = by_rows(lambda part: part.square() @ inverse, self.sums.values.flatten(1))
         self.variance = ((self.sums.squares - explained).float() / cells).clamp_min(1e-30)
 
     def _strips(self, columns: Tensor, batches: Tensor) -> list[slice]:
-        return blocks.row_blocks((len(columns), self.sums.cells[batches].numel()), blocks.PIECE_VALUES)
+        values = blocks.STREAM_VALUES if columns.is_cuda else blocks.PIECE_VALUES // 2
+        return blocks.row_blocks((len(columns), len(batches) * self.sums.cells.shape[1]), values)
 
     def _table(self, batches: Tensor, columns: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Batches x clusters x genes: the means, their cells, and what the slopes give for their offsets."""
-        cells = self.sums.cells[batches, :, None] * self.observed[batches[:, None], columns][:, None]
-        values = self.sums.values.index_select(2, columns).index_select(0, batches) / (cells + 1e-6)
-        return values * (cells > 0), cells, self.offsets[batches] @ self.slopes[:, columns]
+        cells = self.sums.cells[batches, :, None]
+        if self.has_gaps:
+            cells = cells * self.observed[batches[:, None], columns][:, None]
+        values = self.sums.values.index_select(0, columns).index_select(1, batches).permute(1, 2, 0).contiguous()
+        return values.mul_((cells > 0) / (cells + 1e-6)), cells, self.offsets[batches] @ self.slopes[:, columns]
 
     def _means(self, batches: Tensor, columns: Tensor) -> Means:
         values, cells, tilt = self._table(batches, columns)
@@ -98,7 +135,7 @@ class GeneFit:
         return Means(
             values=values,
             cells=cells,
-            tilt=(tilt / profile).clamp(-1, 1).exp(),
+            tilt=tilt.div_(profile).clamp_(-1, 1).exp_(),
             dispersion=molecule + (self.variance[columns] / profile - usual).clamp_min(0),
             dilution=molecule / (batch_molecule[:, None, None] + 1e-20),
         )
@@ -122,10 +159,12 @@ class GeneFit:
 
             def estimate(strip: slice, batches: Tensor = batches) -> tuple[Tensor, Tensor]:
                 values, cells, tilt = self._table(batches, columns[strip])
-                return additive_shifts((values - tilt) / sd[strip], cells)
+                return additive_shifts((values - tilt) / sd[strip], cells.expand_as(values))
 
             shift[batches], error[batches] = by_strips(estimate, self._strips(columns, batches), columns)
-        return GeneTerms(genes, log_rate=self._shrunk(shift, error) * sd, removed_slopes=self._removed_slopes(columns))
+        return GeneTerms.of(
+            genes, log_rate=self._shrunk(shift, error) * sd, removed_slopes=self._removed_slopes(columns)
+        )
 
     def rates(self, genes: Tensor, columns: Tensor, *, keeps_totals: bool) -> GeneTerms:
         """For values with a floor."""
@@ -158,7 +197,7 @@ class GeneFit:
             level += found.level * (cells.sum(dim=0) / (self.sums.cells.sum(dim=0) + 1e-20))[:, None]
         log_total = self.target.contrast @ log_total
         log_total *= (1 - (settings.LEAST_TOTAL / log_total).square()).clamp_min(0) * (not keeps_totals)
-        return GeneTerms(
+        return GeneTerms.of(
             genes,
             log_rate=self._shrunk(log_rate, error),
             removed_slopes=(self._removed_slopes(columns) / (profile + 1e-20)).clamp(-1, 1),

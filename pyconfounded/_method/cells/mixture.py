@@ -9,8 +9,10 @@ K is mostly constant, which is a shift, and for the rest smooth over the cluster
 loadings share a part of their moves. The fit is by EM.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from sklearn.cluster import KMeans
 from threadpoolctl import threadpool_limits
@@ -23,18 +25,20 @@ from .runs import Runs
 
 def k_means(points: Tensor, clusters: int, generator: torch.Generator) -> Tensor:
     """The centres. They are found on one thread, as the rounding depends on the number."""
-    distinct = points.unique(dim=0).cpu().numpy()  # sorted, so that the cells' order changes nothing
+    rows = points.cpu().numpy().astype(float)
+    rows = rows[np.lexsort((rows.sum(axis=1), rows[:, 0]))]  # so that the cells' order changes nothing
+    distinct = rows[np.diff(rows, axis=0, prepend=np.nan).any(axis=1)]
     seed = int(torch.randint(2**31, (1,), generator=generator))
     with threadpool_limits(1):
         found = KMeans(min(clusters, len(distinct)), n_init=1, max_iter=10, random_state=seed).fit(distinct)
-    return torch.as_tensor(found.cluster_centers_, device=points.device)
+    return torch.as_tensor(found.cluster_centers_, dtype=points.dtype, device=points.device)
 
 
-def closeness(points: Tensor, centres: Tensor, variance: float) -> Tensor:
+def closeness(points: Tensor, centres: Tensor, variance: float, product: Callable[..., Tensor] = torch.mm) -> Tensor:
     """Cells x clusters: the log density, up to a constant for each cell."""
     origin = centres.mean(dim=0)
     centres = centres - origin
-    return ((points - origin) @ centres.T - centres.square().sum(dim=1) / 2) / variance
+    return (product(points - origin, centres.T) - centres.square().sum(dim=1) / 2) / variance
 
 
 @dataclass
@@ -44,19 +48,16 @@ class Mixture:
     moves: Tensor  # batches x clusters x dimensions
     log_shares: Tensor  # batches x clusters
 
-    def closeness(self, points: Tensor, runs: Runs) -> Tensor:
-        """To the clusters as the cell's own batch has them."""
-        own = (closeness(points[rows], self.centres + self.moves[code], self.variance) for code, rows in runs.slices)
-        return torch.cat(list(own))
-
-    def own_members(self, logits: Tensor, runs: Runs) -> Tensor:
-        """Soft clusters of cells that are not aligned, from their `closeness` and their batch's shares."""
-        return runs.own(self.log_shares).add_(logits).softmax(dim=1)
+    def own_members(self, points: Tensor, runs: Runs) -> Tensor:
+        """Soft clusters of cells that are not aligned: as their own batch has the clusters, and under its shares."""
+        origin = self.centres.mean(dim=0)
+        centres = self.centres - origin + self.moves
+        offsets = self.log_shares - centres.square().sum(dim=2) / (2 * self.variance)
+        return runs.times(points - origin, centres.mT / self.variance, offsets).softmax(dim=1)
 
     def move(self, points: Tensor, runs: Runs) -> Tensor:
         """What its batch adds to each point."""
-        members = self.own_members(self.closeness(points, runs), runs)
-        return runs.times(members, self.moves)
+        return runs.times(self.own_members(points, runs), self.moves)
 
     def members(self, states: Tensor) -> Tensor:
         """Soft clusters of cells that are aligned."""
@@ -126,14 +127,17 @@ def _assign(mixture: Mixture, points: Tensor, runs: Runs, *, pressed: Tensor, ev
     Where `pressed` is 1, those are Sinkhorn steps of unbalanced transport, which bring counterparts together. Where it
     is 0 a batch has shares of its own, so that cells go back from the states that it lacks.
     """
-    logits = mixture.closeness(points, runs)
+    members = mixture.own_members(points, runs)
+    first = mixture.log_shares
+    counts_under = runs.reweighted_sums(members)
     sizes = runs.sizes[:, None]
     for _ in range(3):
-        counts = runs.sums(mixture.own_members(logits, runs))
+        counts = counts_under((mixture.log_shares - first).exp())
         due = sizes / len(points) * counts.sum(dim=0)
         even = evenness * (mixture.log_shares + ((due + 1) / (counts + 1)).log())
         mixture.log_shares = (counts / sizes + 1e-3).log().lerp(even, pressed[:, None])
-    return mixture.own_members(logits, runs)
+    members *= runs.own((mixture.log_shares - first).exp())
+    return members.div_(members.sum(dim=1, keepdim=True))
 
 
 def _smooth(mixture: Mixture, noise: float) -> Tensor:

@@ -6,14 +6,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..._core.coding import DesignMatrix
 from ..._numerics import blocks
-from ..._numerics.pieces import by_tiles
+from ..._numerics.layout import Layout, Stored
+from ..._numerics.pieces import by_blocks, tiled_product
 from ..basis import Basis
 from ..hide.model import Hider
 from ..study import Corrected, Samples
 from .genes import GeneTerms
 from .mixture import closeness
-from .runs import Runs
+from .runs import Runs, WholeTiles
 from .state import Aligner, Placed
 
 
@@ -21,12 +23,13 @@ from .state import Aligner, Placed
 class MainKind:
     """Beside antibodies or other features, the genes are normalised on their own before they give the state."""
 
-    genes: Tensor
+    mask: Tensor  # of those genes
     total: float
 
-    def __call__(self, logs: Tensor) -> Tensor:
+    def __call__(self, logs: Tensor, layout: Layout) -> Tensor:
         linear = logs.clamp_min(0).expm1()
-        return (linear * (self.total / linear[:, self.genes].nansum(dim=1, keepdim=True).clamp_min(1e-30))).log1p_()
+        totals = layout.row_sums(linear * layout.of_genes(self.mask))
+        return (linear * layout.of_rows(self.total / totals.clamp_min(1e-30))).log1p_()
 
 
 @dataclass
@@ -36,7 +39,7 @@ class CellPart:
     levels: list[list[str]]
     combinations: Tensor  # batches x keys
     reference: int | None  # a level of the first key
-    tile: int  # the cells of one batch that are corrected at a time
+    tile: int  # the cells of one batch in a product
     axes: Basis
     main_kind: MainKind | None
     aligner: Aligner
@@ -51,6 +54,10 @@ class CellPart:
         return self.hider is not None or any(bool(kind.changes.any()) for kind in self.terms or [])
 
     @property
+    def is_sparse(self) -> bool:
+        return self.hider is None and all(kind.log_total is not None for kind in self.terms or [])
+
+    @property
     def settles_zeros(self) -> bool:
         return self.hider is not None
 
@@ -62,52 +69,51 @@ class CellPart:
         mover = self.aligner.mover
         return np.zeros((0, 3)) if mover is None else mover.losses.cpu().numpy()
 
-    def sorted(self, samples: Samples) -> tuple[Tensor, Runs]:
-        """The order by batch. A new combination of levels takes the one that agrees with it in the coarsest keys."""
-        given, inverse = samples.design.batch.unique(dim=0, return_inverse=True)
+    def batch_of(self, design: DesignMatrix) -> Tensor:
+        """A new combination of levels takes the one that agrees with it in the coarsest keys."""
+        code = design.batch[:, 0]
+        for key in design.batch.T[1:]:
+            code = (code * (key.amax() + 1) + key).unique(return_inverse=True)[1]
+        given = design.batch.new_zeros(int(code.amax()) + 1, design.batch.shape[1]).index_put_((code,), design.batch)
         weights = 0.5 ** torch.arange(given.shape[1], device=given.device)
-        batch = ((given[:, None] == self.combinations) * weights).sum(dim=2).argmax(dim=1)[inverse]
-        batch, order = batch.sort(stable=True)
-        return order, Runs(batch)
+        return ((given[:, None] == self.combinations) * weights).sum(dim=2).argmax(dim=1)[code]
 
-    def place(self, samples: Samples, runs: Runs) -> Placed:
-        """Of cells that are sorted by batch."""
-        points = self.axes(samples.logs if self.main_kind is None else self.main_kind(samples.logs))
+    def place(self, logs: Tensor, layout: Stored, design: DesignMatrix, batch: Tensor) -> Placed:
+        """On a CPU every product has one shape, so that other cells can't change how a cell's values round."""
+        points = self.axes.of_stored(logs if self.main_kind is None else self.main_kind(logs, layout), layout)
+        codes, order = batch.sort(stable=True)
+        tiles = Runs(codes).tiled(self.tile)
+        cells = order[tiles.cells.flatten()]
+        size = len(cells) if cells.is_cuda else blocks.PLACED_ROWS
+        cells = torch.cat([cells, cells[-1:].expand(-len(cells) % size)])
 
-        def place(cells: Tensor, _: int) -> Placed:
-            return self.aligner(points[cells], samples.design[cells], Runs(runs.batch[cells]))
+        def place(rows: slice) -> Placed:
+            own = cells[rows]
+            return self.aligner(points[own], design[own], WholeTiles(batch[own], self.tile))
 
-        return Placed(*by_tiles(place, runs.batch, self.tile))
+        places = torch.empty_like(order).index_copy_(0, order, tiles.places)
+        return Placed(*(part.index_select(0, places) for part in by_blocks(place, blocks.cut(len(cells), size), cells)))
 
     def gene_members(self, states: Tensor) -> Tensor:
         assert self.gene_centres is not None
-        return closeness(states, self.gene_centres, self.aligner.mixture.variance).softmax(dim=1)
+        return closeness(states, self.gene_centres, self.aligner.mixture.variance, tiled_product).softmax(dim=1)
 
     def __call__(self, samples: Samples, given: Tensor, *, genes: bool) -> Corrected:
-        order, runs = self.sorted(samples)
-        is_sorted = bool((order.diff() > 0).all())
-        samples = samples if is_sorted else samples[order]
-        placed = self.place(samples, runs)
+        batch = self.batch_of(samples.design)
+        layout, stored = samples.layout.stored(samples.logs)
+        placed = self.place(stored, layout, samples.design, batch)
         logs = samples.logs
         if genes and self.hider is not None:
-            logs = self.hider(samples, placed, runs)
+            codes, order = batch.sort(stable=True)
+            logs = self.hider(samples[order], Placed(*(part[order] for part in placed)), Runs(codes))[order.argsort()]
+        elif genes and self.corrects and self.is_sparse:
+            members = self.gene_members(placed.state)
+            for kind in self.terms or []:
+                stored = kind.divided(stored, layout, members, samples.design.removed, batch)
+            logs = stored if layout is samples.layout else layout.dense(stored)
         elif genes and self.corrects:
-            logs = self._divided(samples, placed, runs)
-        embedding = torch.addmm(self.into[-1], placed.state, self.into[:-1])
-        support = (placed.members * runs.own(self.cover)).sum(dim=1).clamp(0, 1)
-        corrected = Corrected(logs, embedding, support)
-        return corrected if is_sorted else Corrected(*(part[order.argsort()] for part in corrected))
-
-    def _divided(self, samples: Samples, placed: Placed, runs: Runs) -> Tensor:
-        changing = [(kind, kind.changes.tolist()) for kind in self.terms or []]
-
-        def correct(cells: Tensor, batch: int) -> tuple[Tensor]:
-            logs = samples.logs.index_select(0, cells)
-            members = self.gene_members(placed.state[cells])
-            for kind, changes in changing:
-                if changes[batch]:
-                    corrected = kind(logs.index_select(1, kind.genes), members, samples.design.removed[cells], batch)
-                    logs.index_copy_(1, kind.genes, corrected)
-            return (logs,)
-
-        return by_tiles(correct, runs.batch, min(self.tile, blocks.tile_rows(samples.logs.shape[1])))[0]
+            for kind in self.terms or []:
+                logs = kind.shifted(logs, samples.design.removed, batch)
+        embedding = tiled_product(placed.state, self.into[:-1]) + self.into[-1]
+        support = (placed.members * self.cover.index_select(0, batch)).sum(dim=1).clamp(0, 1)
+        return Corrected(logs, embedding, support)

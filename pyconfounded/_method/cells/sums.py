@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..._numerics.pieces import least_positive
+from ..._numerics.layout import Stored
 from .. import settings
 from .runs import Runs
 
@@ -15,45 +15,51 @@ from .runs import Runs
 class Sums:
     """The features are what a gene may follow inside a cluster: the state, and the design's columns."""
 
-    batches: Tensor  # the codes of those that the next five have a row for
+    batches: Tensor  # the codes of those that the next four have a row for
     cells: Tensor  # x clusters
-    values: Tensor  # x clusters x genes
     molecule: Tensor  # x clusters: of each cell's least positive value, which stands for one molecule
     features: Tensor  # x clusters x features
     missing: Tensor  # x genes
+    values: Tensor  # genes x those batches x clusters
     squares: Tensor  # genes
     products: Tensor  # features x genes
     gram: Tensor  # features x features
 
     @classmethod
-    def of(cls, values: Tensor, members: Tensor, features: Tensor, runs: Runs, *, molecule: float | None) -> "Sums":
+    def of(
+        cls, values: Tensor, layout: Stored, members: Tensor, features: Tensor, batch: Tensor, *, molecule: float | None
+    ) -> "Sums":
         """From one block of cells. `values` is overwritten.
 
         Values with a floor have a usual `molecule`. Cells weigh as their precision does, up to twice the usual one.
         """
-        is_missing = values.isnan() if values.sum().isnan() else None
+        is_missing = values.isnan().float() if values.sum().isnan() else None
         values.nan_to_num_()
-        least = least_positive(values, 1)[:, None]
+        least = layout.least_positive(values)[:, None]
         weight = torch.ones_like(least) if molecule is None else 2 * molecule / (least + molecule)
         weight = weight.clamp_min(1e-6)  # an empty cell has no least value
         members = members * weight
-        weighted = (features * weight).T
-        gaps = values.new_zeros(len(runs.slices), values.shape[1])
+        weighted = features * weight
+        codes, order = batch.sort(stable=True)
+        batches, group = batch.unique(return_inverse=True)
+        runs = Runs(codes)
+        by_batch = layout.by_group(group, len(batches))
+        missing = values.new_zeros(by_batch.genes) if is_missing is None else by_batch.cross(is_missing, weight)
         return cls(
-            batches=runs.batch.unique_consecutive(),
-            cells=runs.sums(members),
-            values=runs.cross(members, values),
-            molecule=runs.sums(members * least.nan_to_num(posinf=0)),
-            features=runs.cross(members, features),
-            missing=gaps if is_missing is None else runs.sums(is_missing * weight),
-            products=(weighted @ values).double(),
-            gram=(weighted @ features).double(),
-            squares=(weight[:, 0] @ values.square_()).double(),
+            batches=batches,
+            cells=runs.sums(members[order]),
+            values=by_batch.cross(values, members).view(len(batches), layout.genes, -1).transpose(0, 1),
+            molecule=runs.sums((members * least.nan_to_num(posinf=0))[order]),
+            features=runs.cross(members[order], features[order]),
+            missing=missing.view(len(batches), -1),
+            products=layout.cross(values, weighted).T,
+            gram=weighted.T @ features,
+            squares=layout.cross(values.square_(), weight)[:, 0],
         )
 
     @classmethod
     def total(cls, blocks: Iterable["Sums"], batches: int) -> "Sums":
-        by_batch = ("cells", "values", "molecule", "features", "missing")
+        by_batch = ("cells", "molecule", "features", "missing")
         pooled = ("squares", "products", "gram")
         totals: dict[str, Tensor] = {}
         for block in blocks:
@@ -62,8 +68,12 @@ class Sums:
                 if name not in totals:
                     totals[name] = part.new_zeros(batches, *part.shape[1:])
                 totals[name].index_add_(0, block.batches, part)
+            if "values" not in totals:
+                totals["values"] = block.values.new_zeros(batches, *block.values[:, 0].shape)
+            totals["values"].index_add_(0, block.batches, block.values.transpose(0, 1))
             for name in pooled:
-                totals[name] = totals.get(name, 0) + getattr(block, name)
+                totals[name] = totals.get(name, 0) + getattr(block, name).double()
+        totals["values"] = totals["values"].transpose(0, 1).contiguous()
         return cls(batches=torch.arange(batches, device=totals["cells"].device), **totals)
 
     @property
@@ -73,10 +83,10 @@ class Sums:
 
     def absent(self) -> Tensor:
         """Batches x genes: true where a batch has no molecule of a gene, though its clusters call for several."""
-        level = self.values.sum(dim=0) / (self.cells.sum(dim=0)[:, None] + 1e-6)
+        level = self.values.sum(dim=1).T / (self.cells.sum(dim=0)[:, None] + 1e-6)
         molecule = self.molecule.sum(dim=1, keepdim=True) / self.cells.sum(dim=1, keepdim=True)
         due = self.cells @ level * self.observed / molecule
-        return (self.values.sum(dim=1) == 0) & (due >= settings.ABSENT_DETECTIONS)
+        return (self.values.sum(dim=2).T == 0) & (due >= settings.ABSENT_DETECTIONS)
 
     def slopes(self) -> tuple[Tensor, Tensor]:
         """Features x genes, inside batches and clusters; and each feature's variance factor."""
@@ -86,7 +96,7 @@ class Sums:
         variances, directions = torch.linalg.eigh(gram)
         known = variances > 1e-4 * self.gram.diag().amax()
         inverse = (directions[:, known] / variances[known]) @ directions[:, known].T
-        return (inverse @ (self.products - means.T @ self.values.flatten(0, 1))).float(), inverse.diag().float()
+        return (inverse @ (self.products - (self.values.flatten(1) @ means).T)).float(), inverse.diag().float()
 
     def offsets(self) -> Tensor:
         """Batches x clusters x features: how far a batch's cells lie from all the cluster's."""
