@@ -19,7 +19,8 @@ def covariates_of(design: Design) -> np.ndarray | None:
     """The protected columns as numbers."""
     from .._core.coding import Term  # which imports torch
 
-    parts = [_full_rank(Term.fit(term, design.protect)(design.protect).astype(float)) for term in design.terms]
+    coded = (Term.fit(term, design.protect)(design.protect) for term in design.terms)
+    parts = [_full_rank(table[rows].astype(float)) for table, rows in coded]
     return np.hstack(parts) if sum(part.shape[1] for part in parts) else None
 
 

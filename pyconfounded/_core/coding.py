@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
+from .._numerics.indicators import Indicators
 from .columns import is_continuous, labels
 from .design import Design
+from .devices import to_device
 from .formula import Formula, is_formula
 from .messages import listed, one_line
 from .spelling import arg
@@ -23,7 +26,7 @@ class DesignMatrix:
 
     part: Tensor  # samples: which part of the model corrects each
     batch: Tensor  # samples x batch keys
-    groups: Tensor  # samples x indicators of protected groups
+    indicators: Indicators  # of the protected groups
     covariates: Tensor  # samples x further protected columns, standardised
     removed: Tensor  # samples x removed columns, standardised
 
@@ -31,13 +34,20 @@ class DesignMatrix:
     def empty(cls, samples: int, device: torch.device) -> "DesignMatrix":
         none = torch.zeros(samples, 0, device=device)
         part = torch.zeros(samples, dtype=torch.long, device=device)
-        return cls(part=part, batch=none.long(), groups=none, covariates=none, removed=none)
+        return cls(
+            part=part, batch=none.long(), indicators=Indicators(none.long(), none, 0), covariates=none, removed=none
+        )
 
     def __len__(self) -> int:
         return len(self.part)
 
     def __getitem__(self, rows: Tensor | slice) -> "DesignMatrix":
         return DesignMatrix(**{each.name: getattr(self, each.name)[rows] for each in fields(self)})
+
+    @cached_property
+    def groups(self) -> Tensor:
+        """Samples x indicators."""
+        return self.indicators.dense()
 
     @property
     def kept(self) -> Tensor:
@@ -79,7 +89,7 @@ class Term:
                 self.levels[name] = list(labels(column).categories)
             elif alias in formula.splined:
                 self.ranges[name] = [float(column.min()), float(column.max())]
-        matrix, spec = self._evaluate(frame)
+        matrix, spec = self._evaluate(self._distinct(frame)[0])
         kinds = {factor: kind.value for factor, (kind, _) in spec.encoder_state.items()}
         is_group = np.zeros(matrix.shape[1], bool)
         for term, columns in spec.term_indices.items():
@@ -93,10 +103,19 @@ class Term:
             sd=np.where(is_group | (sd == 0), 1, sd).tolist(),
         )
 
-    def __call__(self, frame: pd.DataFrame) -> np.ndarray:
-        """Samples x coded columns."""
-        matrix, _ = self._evaluate(frame)
-        return ((matrix - self.mean) / self.sd).astype(np.float32)
+    def __call__(self, frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+        """Rows x coded columns, and each sample's row."""
+        distinct, rows = self._distinct(frame)
+        matrix, _ = self._evaluate(distinct)
+        return ((matrix - self.mean) / self.sd).astype(np.float32), rows
+
+    def _distinct(self, frame: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
+        """A term of groupings alone is coded once for each of their combinations."""
+        names = list(self.formula.columns.values())
+        if not all(name in self.levels for name in names):
+            return frame, np.arange(len(frame))
+        rows = frame.groupby(names, observed=True, sort=False).ngroup().to_numpy(copy=True)
+        return frame.iloc[np.unique(rows, return_index=True)[1]], rows
 
     def _column(self, name: str, column: pd.Series) -> pd.Categorical | np.ndarray:
         if name not in self.levels:
@@ -156,30 +175,35 @@ class Coding:
 
     def __call__(self, design: Design, *, part: np.ndarray, batch: np.ndarray, device: torch.device) -> DesignMatrix:
         """`part` and `batch` are the model's codes for the samples."""
-        protected = _coded(self.protected, design.protect, role="protect", samples=len(design))
-        removed = _coded(self.removed, design.remove, role="remove", samples=len(design))
-        is_group = np.array([flag for term in self.protected for flag in term.is_group], bool)
-        arrays = {
-            "part": part.astype(np.int64),
-            "batch": batch.astype(np.int64),
-            "groups": protected[:, is_group],
-            "covariates": protected[:, ~is_group],
-            "removed": removed,
-        }
-        tensors = {name: torch.as_tensor(array, device=device).contiguous() for name, array in arrays.items()}
-        return DesignMatrix(**tensors)
+        indicators, covariates = _coded(self.protected, design.protect, role="protect", samples=len(design))
+        _, removed = _coded(self.removed, design.remove, role="remove", samples=len(design))
+        coded = DesignMatrix(
+            part=torch.as_tensor(part.astype(np.int64)),
+            batch=torch.as_tensor(batch.astype(np.int64)).contiguous(),
+            indicators=indicators,
+            covariates=covariates,
+            removed=removed,
+        )
+        return coded if device.type == "cpu" else to_device(coded, device)
 
 
 def _columns(terms: list[Term]) -> list[str]:
     return list(dict.fromkeys(name for term in terms for name in term.formula.columns.values()))
 
 
-def _coded(terms: list[Term], frame: pd.DataFrame, *, role: str, samples: int) -> np.ndarray:
-    """Columns are matched by name where the names are the model's, and else by position."""
+def _coded(terms: list[Term], frame: pd.DataFrame, *, role: str, samples: int) -> tuple[Indicators, Tensor]:
+    """The groups, and the rest. Columns match by name where the names are the model's, and else by position."""
     names = _columns(terms)
     if frame.shape[1] != len(names):
         wanted = f"{arg(role)} values for {listed(names)}" if names else f"no {arg(role)} values"
         raise ValueError(f"The model was fitted with {wanted}, and got {frame.shape[1]} such columns. Give the same.")
     if set(frame) != set(names):
         frame = frame.set_axis(names, axis=1)
-    return np.hstack([np.zeros((samples, 0), np.float32), *(term(frame) for term in terms)])
+    others = torch.zeros(samples, 0, dtype=torch.float32, device="cpu")
+    indicators = Indicators(others.long(), others, 0)
+    for term in terms:
+        table, rows = map(torch.from_numpy, term(frame))
+        is_group = torch.from_numpy(np.array(term.is_group, bool))
+        indicators = indicators.beside(Indicators.of(table[:, is_group])[rows])
+        others = torch.cat([others, table[:, ~is_group][rows]], dim=1)
+    return indicators, others

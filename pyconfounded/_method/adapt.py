@@ -12,6 +12,7 @@ from .._core.floors import floor_of
 from .._core.model import Fit
 from .._core.options import Options
 from .._numerics import blocks
+from .._numerics.indicators import Indicators
 from .absent import absent_genes
 from .family import Family
 from .fit import fit_part, summary
@@ -68,7 +69,7 @@ def _after_anchors(anchors: Anchors, new: Samples) -> Samples:
     design = DesignMatrix(
         part=after_zeros(new.design.part),
         batch=after_zeros(new.design.batch),
-        groups=torch.cat([anchors.groups, new.design.groups]),
+        indicators=Indicators.of(torch.cat([anchors.groups, new.design.groups])),
         covariates=torch.cat([anchors.covariates, new.design.covariates]),
         removed=after_zeros(new.design.removed),
     )

@@ -85,6 +85,8 @@ class Stored:
 
     def cross(self, values: Tensor, table: Tensor) -> Tensor:
         """The transposed matrix times a rows x k table."""
+        if not len(values):
+            return table.new_zeros(self.genes, table.shape[1])
         if not values.is_cuda:
             by_gene = sp.csc_array((values.numpy(), self.gene.numpy(), self.starts.numpy()), (self.genes, len(self)))
             return torch.from_numpy(by_gene @ table.numpy())

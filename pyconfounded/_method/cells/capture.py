@@ -8,11 +8,13 @@ cells, and a small relative variance for how a rate differs between clusters.
 """
 
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from ..._numerics.threads import each
 from .. import settings
 
 
@@ -45,17 +47,25 @@ class Capture:
     share: Tensor  # batches x 1: of all cells
 
     @classmethod
-    def fit(cls, means: Means, size: Tensor) -> "Capture":
-        """From well-seen genes, and a first `size`."""
-        cells = means.cells.amax(dim=2).sum(dim=1, keepdim=True)
+    def fit(cls, strips: list[Means], size: Tensor) -> "Capture":
+        """From well-seen genes, some at a time, and a first `size`."""
+        cells = reduce(torch.maximum, (means.cells.amax(dim=2) for means in strips)).sum(dim=1, keepdim=True)
         self = cls(size, share=cells / cells.sum())
-        fit = _Fit.start(self, means, ambient=torch.zeros_like(means.values[:, 0]))
-        for _ in range(settings.RATE_ROUNDS):
+        fits = []
+        while strips:  # which frees each
+            means = strips.pop(0)
+            fits.append(_Fit.start(self, means, ambient=torch.zeros_like(means.values[:, 0])))
+
+        def sums(fit: _Fit) -> Tensor:
             _, ratio, weight = fit.ratios()
-            change = _mean_ratio((weight * ratio).sum(dim=2), weight.sum(dim=2))[..., None]
+            return torch.stack([ratio.mul_(weight).sum(dim=2), weight.sum(dim=2)])
+
+        for _ in range(settings.RATE_ROUNDS):
+            change = _mean_ratio(*reduce(torch.add, each(sums, fits, size.device)))[..., None]
             self = replace(self, size=self.size * change)
-            fit.exposure *= change
-            fit.step()
+            for fit in fits:
+                fit.exposure *= change
+            each(_Fit.step, fits, size.device)
         return self
 
     def estimates(self, means: Means, ambient: Tensor) -> Estimates:

@@ -167,12 +167,14 @@ class _Summing:
         layout, logs = samples.layout.stored(samples.logs)
         states = part.place(logs, layout, design, batch).state
         unit = part.aligner.mixture.variance**0.5
-        features = torch.cat([(states - self.origin) / unit, design.kept[:, 1:], design.removed], dim=1)
+        features = torch.cat([(states - self.origin) / unit, design.covariates, design.removed], dim=1)
         own = layout.among(self.genes)
         values = logs.clone() if self.molecule is None else logs.clamp_min(0).expm1_()
         values.masked_fill_(own.gene == len(self.genes), 0)
         members = part.gene_members(states)
-        return Sums.of(values, own.without_others(), members, features, batch, molecule=self.molecule)
+        return Sums.of(
+            values, own.without_others(), members, design.indicators, features, batch, molecule=self.molecule
+        )
 
 
 def _with_gene_terms(

@@ -7,7 +7,7 @@ batch's factor. So no zero is filled, and none is made. Values without a floor l
 """
 
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import torch
@@ -116,7 +116,7 @@ class GeneFit:
 
     def _strips(self, columns: Tensor, batches: Tensor) -> list[slice]:
         values = blocks.STREAM_VALUES if columns.is_cuda else blocks.PIECE_VALUES // 2
-        return blocks.row_blocks((len(columns), len(batches) * self.sums.cells.shape[1]), values)
+        return blocks.cut(len(columns), max(values // (len(batches) * self.sums.cells.shape[1]) // 32 * 32, 32))
 
     def _table(self, batches: Tensor, columns: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Batches x clusters x genes: the means, their cells, and what the slopes give for their offsets."""
@@ -178,8 +178,9 @@ class GeneFit:
         for batches in self.strata:
             totals = self._totals(batches, columns)
             log_total[batches] = additive_shifts(totals.log()[..., None], self.sums.cells[batches, :, None])[0][:, 0]
-            well_seen = self._means(batches, columns[profile.topk(min(settings.SHARED_GENES, len(columns))).indices])
-            capture = Capture.fit(well_seen, size=totals[..., None])
+            well_seen = columns[profile.topk(min(settings.SHARED_GENES, len(columns))).indices]
+            strips = [well_seen[strip] for strip in self._strips(well_seen, batches)]
+            capture = Capture.fit(each(partial(self._means, batches), strips, columns.device), size=totals[..., None])
             found = self._estimates(capture, batches, columns, ambient[batches])
             for _ in range(2):  # its estimate is linear about the last one
                 ambient[batches] = self.target.moves[batches, None] * shrunk_ambient(
@@ -193,7 +194,7 @@ class GeneFit:
                 found.log_rate, found.error, level=found.level, cells=cells, strength=self.strength
             )
             error[batches] = found.error
-            dilution[batches] = (well_seen.dilution / capture.size)[..., 0]
+            dilution[batches] = (self._means(batches, columns[:1]).dilution / capture.size)[..., 0]
             level += found.level * (cells.sum(dim=0) / (self.sums.cells.sum(dim=0) + 1e-20))[:, None]
         log_total = self.target.contrast @ log_total
         log_total *= (1 - (settings.LEAST_TOTAL / log_total).square()).clamp_min(0) * (not keeps_totals)

@@ -11,6 +11,7 @@ loadings share a part of their moves. The fit is by EM.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import torch
@@ -18,6 +19,8 @@ from sklearn.cluster import KMeans
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
+from ..._numerics import blocks
+from ..._numerics.threads import each
 from .. import settings
 from .evidence import Evidence
 from .runs import Runs
@@ -153,17 +156,29 @@ def _posterior_moves(means: Tensor, errors: Tensor, prior: Tensor, factors: Tens
     """
     kernel = kernel.double()
     loadings = torch.cat([torch.ones_like(prior[:, None]), factors * prior.sqrt()[:, None]], dim=1).double()
-    own = (prior * (1 - factors.square().sum(dim=1)))[:, None, None] * kernel
-    precision = (own + torch.diag_embed(errors)).inverse()
+    own = (prior * (1 - factors.square().sum(dim=1)))[:, None, None]
     terms = loadings.shape[1]
-    normal = torch.einsum("bt,bcd->tcd", (loadings[:, :, None] * loadings[:, None]).flatten(1), precision)
-    normal = normal.unflatten(0, (terms, terms)).transpose(1, 2).flatten(0, 1).flatten(1)
+    some_batches = blocks.cut(len(means), len(means) if means.is_cuda else blocks.STRIP[0])
+
+    def equations(some: slice) -> tuple[Tensor, Tensor, Tensor]:
+        precision = (own[some] * kernel + torch.diag_embed(errors[some])).inverse().mT  # which is contiguous
+        pairs = (loadings[some, :, None] * loadings[some, None]).flatten(1)
+        weighted = precision @ means[some].double()
+        return precision, pairs.T @ precision.flatten(1), loadings[some].T @ weighted.flatten(1)
+
+    precisions, normals, sums = zip(*each(equations, some_batches, means.device), strict=True)
+    normal = reduce(torch.add, normals).view(terms, terms, *kernel.shape).transpose(1, 2).flatten(0, 1).flatten(1)
     jitter = 1e-4 * torch.eye(len(kernel), device=kernel.device)
     normal += torch.block_diag(0 * kernel, *[(kernel + jitter).inverse()] * (terms - 1))
-    weighted = torch.einsum("bt,bck->tck", loadings, precision @ means.double())
-    effects = torch.linalg.solve(normal, weighted.flatten(0, 1)).view_as(weighted)
-    shared = torch.einsum("bt,tck->bck", loadings[:, 1:], effects[1:])
-    return (shared + own @ (precision @ (means - effects[0] - shared))).float()
+    effects = torch.linalg.solve(normal, reduce(torch.add, sums).view(len(normal), -1)).view(terms, *means.shape[1:])
+
+    def moves(at: int) -> Tensor:
+        """With P the precision and r the rest, (P⁻¹ - errors) P r is a batch's own move."""
+        some = some_batches[at]
+        rest = means[some] - torch.tensordot(loadings[some], effects, 1)
+        return (means[some] - effects[0] - errors[some, :, None] * (precisions[at] @ rest)).float()
+
+    return torch.cat(each(moves, range(len(some_batches)), means.device))
 
 
 def _widening(moves: Tensor, counts: Tensor, doubt: Doubt, noise: float, least: Tensor) -> Tensor:

@@ -35,7 +35,7 @@ class Aligner:
     mover: Mover | None = None
 
     def __call__(self, points: Tensor, design: DesignMatrix, runs: Runs) -> Placed:
-        kept = design.kept[:, 1:] @ self.kept_slopes
+        kept = _kept_effect(design, self.kept_slopes)
         states = points - runs.own(self.shift) - kept - design.removed @ self.removed_slopes
         states = states - self.mixture.move(states, runs)
         states = states + runs.times(self._residuals(states), self.stretch)
@@ -72,14 +72,14 @@ class Aligner:
         slopes = gram_inverse(inside) @ (inside.T @ runs.centred(points))
         states = points - runs.own(shift) - columns @ slopes
         mixture, prior = fit_mixture(states, runs, evidence, own_share=own_share, generator=generator)
-        kept_slopes, removed_slopes = slopes.tensor_split([design.kept.shape[1] - 1])
+        kept_slopes, removed_slopes = slopes.tensor_split([len(slopes) - design.removed.shape[1]])
         weight = evidence.reach * prior / (prior + mixture.variance * settings.SLIGHT_MOVE)
         self = cls(shift, kept_slopes, removed_slopes, mixture, weight, stretch=shift[:, :, None] * shift[:, None] * 0)
         if not weight.any():
             return self
 
         def aligned(model: "Aligner") -> Tensor:
-            return model(points, design, runs).state - design.kept[:, 1:] @ kept_slopes
+            return model(points, design, runs).state - _kept_effect(design, kept_slopes)
 
         stretch = _transport(self._residuals(aligned(self)), runs, evidence.target.mix)
         self = replace(self, stretch=weight[:, None, None] * stretch)
@@ -88,6 +88,12 @@ class Aligner:
         counts = runs.sums(members) + 0.05
         composition = (members @ (counts / counts.sum(dim=0)).T).log()
         return replace(self, mover=adversary.train(self._standardised(states), runs, composition, weight, generator))
+
+
+def _kept_effect(design: DesignMatrix, slopes: Tensor) -> Tensor:
+    of_groups, of_covariates = slopes.tensor_split([design.indicators.columns])
+    groups = design.indicators
+    return (of_groups[groups.places] * groups.weights[..., None]).sum(dim=1) + design.covariates @ of_covariates
 
 
 def _transport(residuals: Tensor, runs: Runs, mix: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ..._numerics.indicators import Indicators
 from ..._numerics.layout import Stored
 from .. import settings
 from .runs import Runs
@@ -13,7 +14,7 @@ from .runs import Runs
 
 @dataclass
 class Sums:
-    """The features are what a gene may follow inside a cluster: the state, and the design's columns."""
+    """The features are what a gene may follow inside a cluster: its groups, the state and the other columns."""
 
     batches: Tensor  # the codes of those that the next four have a row for
     cells: Tensor  # x clusters
@@ -27,7 +28,15 @@ class Sums:
 
     @classmethod
     def of(
-        cls, values: Tensor, layout: Stored, members: Tensor, features: Tensor, batch: Tensor, *, molecule: float | None
+        cls,
+        values: Tensor,
+        layout: Stored,
+        members: Tensor,
+        groups: Indicators,
+        features: Tensor,
+        batch: Tensor,
+        *,
+        molecule: float | None,
     ) -> "Sums":
         """From one block of cells. `values` is overwritten.
 
@@ -45,15 +54,20 @@ class Sums:
         runs = Runs(codes)
         by_batch = layout.by_group(group, len(batches))
         missing = values.new_zeros(by_batch.genes) if is_missing is None else by_batch.cross(is_missing, weight)
+        in_groups, ones = groups.stored()
+        group_sums = in_groups.by_group(group, len(batches)).cross(ones, members)
+        mixed = in_groups.cross(ones, weighted)
+        group_sums = group_sums.view(len(batches), groups.columns, members.shape[1]).mT
+        gram = [[groups.cross(in_groups, ones, weight[:, 0]), mixed], [mixed.T, weighted.T @ features]]
         return cls(
             batches=batches,
             cells=runs.sums(members[order]),
             values=by_batch.cross(values, members).view(len(batches), layout.genes, -1).transpose(0, 1),
             molecule=runs.sums((members * least.nan_to_num(posinf=0))[order]),
-            features=runs.cross(members[order], features[order]),
+            features=torch.cat([group_sums, runs.cross(members[order], features[order])], dim=2),
             missing=missing.view(len(batches), -1),
-            products=layout.cross(values, weighted).T,
-            gram=weighted.T @ features,
+            products=torch.cat([groups.cross(layout, values, weight[:, 0]), layout.cross(values, weighted).T]),
+            gram=torch.cat([torch.cat(row, dim=1) for row in gram]),
             squares=layout.cross(values.square_(), weight)[:, 0],
         )
 
