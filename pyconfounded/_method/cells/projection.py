@@ -12,7 +12,7 @@ from ..basis import Basis
 from ..study import Study
 from .runs import Runs
 
-SVD_ROUNDS = 9  # with fewer, the last axes depend on the seed
+SVD_ROUNDS = 12  # with fewer, the last axes depend on the seed
 
 
 @dataclass
