@@ -24,7 +24,7 @@
 #'   object it is a layer of the default assay, `"data"` unless given, or another assay.
 #' @param name The name to store the result under.
 #' @param save.model A file to save the model to, for [loadModel()] or Python.
-#' @param device `"cpu"` or `"cuda"`. The default takes a GPU if there is one.
+#' @param device `"cpu"` or `"cuda"`. The default takes a GPU if there is one, for a large job.
 #' @param seed A seed, which gives the numbers of Python's `random_state`. The default is drawn from R's generator, so
 #'   that [set.seed()] makes the call repeatable.
 #' @param composition `"same"`: given `protect`, the batches hold the same kinds of sample, so their whole difference
@@ -42,6 +42,8 @@
 #' @param use.dimred The name of a reduced dimension of `x`: correct that, in all its dimensions, and no genes.
 #' @param model A model from [fitModel()], or a saved one's path, to map `x` onto. Batches that it doesn't know are
 #'   learnt, and the embedding lies in its space. Genes match by name, and may be missing or extra.
+#' @param save.labels One column of labels, given as `batch` is, that the saved model is to give to the samples mapped
+#'   onto it. They gain the columns `<name>_predicted` and `<name>_confidence`, named after that column.
 #' @return The class of `x`. A matrix, data frame, `DGEList` or `EList` holds the corrected values, and the other
 #'   classes gain them as the assay `name`. Where there are sample and gene columns, they gain `<name>_support`,
 #'   `<name>_change` and `<name>_skipped`.
@@ -56,7 +58,7 @@ confounded <- function(x, batch = "batch", protect = NULL, remove = NULL, ref.ba
                        paper = list(), scale = "auto", output = "both", subset.row = NULL, assay.type = NULL,
                        name = "confounded", save.model = NULL, device = NULL, seed = NULL,
                        composition = "auto", replicates = NULL, zeros = "auto", skip.genes = NULL, n.comps = NULL,
-                       use.dimred = NULL, model = NULL, hide = FALSE, strength = 1) {
+                       use.dimred = NULL, model = NULL, hide = FALSE, strength = 1, save.labels = NULL) {
   given <- if (!is.null(use.dimred)) list(given = .embedding(x, use.dimred))
   values <- if (is.null(given)) .values(x, assay.type) else t(given$given)
   .checkName(x, name, c(assay.type, use.dimred))
@@ -67,7 +69,10 @@ confounded <- function(x, batch = "batch", protect = NULL, remove = NULL, ref.ba
     if (is.null(protect)) protect <- unlist(model$columns$protect)
     if (is.null(remove)) remove <- unlist(model$columns$remove)
   }
-  design <- .design(x, values, batch = batch, protect = protect, remove = remove, replicates = replicates)
+  design <- .design(
+    x, values,
+    batch = batch, protect = protect, remove = remove, replicates = replicates, save.labels = save.labels
+  )
   # Python warns of other columns that are nested in the batches.
   others <- Filter(function(column) is.atomic(column) && is.null(dim(column)), .sampleTable(x))
   others <- Filter(function(column) !is.double(column), others[setdiff(names(others), names(design$columns))])
@@ -78,7 +83,8 @@ confounded <- function(x, batch = "batch", protect = NULL, remove = NULL, ref.ba
     paper = paper, scale = scale, output = output, mask_var = .geneMask(subset.row, values),
     save_model = .path(save.model), device = device, random_state = .seed(seed), composition = composition,
     replicates = .single(design$names$replicates, "replicates"), zeros = zeros, hide = hide, strength = strength,
-    skip_genes = .geneMask(skip.genes, values, "skip.genes"), n_comps = .wholeOrNull(n.comps, "n.comps")
+    skip_genes = .geneMask(skip.genes, values, "skip.genes"), n_comps = .wholeOrNull(n.comps, "n.comps"),
+    save_labels = .single(design$names$save.labels, "save.labels")
   )
   .store(x, values, name, result)
 }

@@ -103,6 +103,7 @@
 .annotate <- function(x, name, result) {
   if (methods::is(x, "Seurat") || methods::is(x, "SummarizedExperiment")) {
     x[[paste0(name, "_support")]] <- result$samples$confounded_support
+    for (column in setdiff(names(result$samples), "confounded_support")) x[[column]] <- result$samples[[column]]
   }
   if (methods::is(x, "SummarizedExperiment")) {
     for (column in names(result$genes)) {

@@ -38,6 +38,7 @@ lassoStudy <- function(x, label, stratify = NULL, optimizers = c("liblinear", "s
     label = label, stratify = stratify, covariates = covariates, batch = batch, hold.out = hold.out
   )
   keys <- design$names
+  .checkUnprotected(x, assay.type, keys$label)
   result <- .call("study",
     data = .dataToPython(values, design$columns), label_key = keys$label, optimizers = as.list(optimizers),
     stratify_key = .single(keys$stratify, "stratify"), covariates = keys$covariates, filter_groups = filter.groups,

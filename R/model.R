@@ -26,8 +26,8 @@
 #'
 #' `fitModel()` learns the batch effects, and `predict()` removes them from samples of the same batches. `adaptModel()`
 #' learns further batches, and leaves the output for the others as it was. `saveModel()` and `loadModel()` use the
-#' file format of Python and the command line; [saveRDS()] works too. A model holds up to 1,500 corrected samples, so
-#' guard it as you do the data.
+#' file format of Python and the command line; [saveRDS()] works too. A model holds aggregates, and no sample. So a
+#' batch of one sample isn't learnt: `predict()` maps it each time.
 #'
 #' @inheritParams confounded
 #' @param object,model A model.
@@ -46,9 +46,12 @@
 fitModel <- function(x, batch = "batch", protect = NULL, remove = NULL, ref.batch = NULL, method = "residual",
                      paper = list(), scale = "auto", subset.row = NULL, assay.type = NULL, device = NULL, seed = NULL,
                      composition = "auto", replicates = NULL, zeros = "auto", skip.genes = NULL, n.comps = NULL,
-                     hide = FALSE, strength = 1) {
+                     hide = FALSE, strength = 1, save.labels = NULL) {
   values <- .values(x, assay.type)
-  design <- .design(x, values, batch = batch, protect = protect, remove = remove, replicates = replicates)
+  design <- .design(
+    x, values,
+    batch = batch, protect = protect, remove = remove, replicates = replicates, save.labels = save.labels
+  )
   path <- withr::local_tempfile()
   facts <- .call("fit",
     data = .dataToPython(values, design$columns), path = path, batch_key = design$names$batch,
@@ -56,7 +59,8 @@ fitModel <- function(x, batch = "batch", protect = NULL, remove = NULL, ref.batc
     paper = paper, scale = scale, mask_var = .geneMask(subset.row, values), device = device,
     random_state = .seed(seed), composition = composition,
     replicates = .single(design$names$replicates, "replicates"), zeros = zeros, hide = hide, strength = strength,
-    skip_genes = .geneMask(skip.genes, values, "skip.genes"), n_comps = .wholeOrNull(n.comps, "n.comps")
+    skip_genes = .geneMask(skip.genes, values, "skip.genes"), n_comps = .wholeOrNull(n.comps, "n.comps"),
+    save_labels = .single(design$names$save.labels, "save.labels")
   )
   .model(path, facts)
 }

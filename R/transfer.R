@@ -14,6 +14,36 @@
 
 .record <- function(x, name) if (methods::is(x, "Seurat")) x@misc[[name]] else S4Vectors::metadata(x)[[name]]
 
+.checkUnprotected <- function(x, assay.type, labels) {
+  if (is.null(assay.type) || !(methods::is(x, "Seurat") || methods::is(x, "SummarizedExperiment"))) {
+    return()
+  }
+  terms <- unlist(.record(x, assay.type)$params$protect)
+  columns <- unlist(lapply(terms, function(term) if (startsWith(term, "~")) all.vars(str2lang(term)) else term))
+  for (label in intersect(unlist(labels), columns)) {
+    .abort(
+      "The assay '", assay.type, "' was corrected with '", label, "' protected, which writes the label into the ",
+      "values. Study the raw ones, with `correct`."
+    )
+  }
+}
+
+# Records of earlier releases name no space.
+.checkSpace <- function(query, reference) {
+  spaces <- list(query$diagnostics$space, reference$diagnostics$space)
+  shared <- if (is.null(query) || is.null(reference) || is.null(unlist(spaces))) {
+    is.null(query) || !is.null(query$params$model) || identical(query$diagnostics, reference$diagnostics)
+  } else {
+    identical(spaces[[1]], spaces[[2]])
+  }
+  if (!shared) {
+    .abort(
+      "The query doesn't lie in the reference's space. Map it with confounded(query, model = ...), onto the model ",
+      "that was saved from this very fit of the reference."
+    )
+  }
+}
+
 #' Carry labels from a reference to mapped samples
 #'
 #' Each sample of `query` is labelled by a vote of its 15 nearest neighbours in `reference`.
@@ -35,10 +65,7 @@
 transferLabels <- function(query, reference, label = "label", name = "confounded", assay.type = NULL) {
   mapped <- .mapped(query, name, assay.type)
   record <- .record(query, name)
-  together <- identical(record$diagnostics, .record(reference, name)$diagnostics)
-  if (!is.null(record) && is.null(record$params$model) && !together) {
-    .abort("The query doesn't lie in the reference's space. Map it first, with confounded(query, model = ...).")
-  }
+  .checkSpace(record, .record(reference, name))
   columns <- .columns(reference, .values(reference, assay.type), label, "label")
   result <- .call("transfer",
     query = mapped, reference = .mapped(reference, name, assay.type, columns),

@@ -22,7 +22,8 @@ from ._core.memory import check_memory
 from ._core.messages import listed, require
 from ._core.options import Options
 from ._core.paper import Paper
-from ._correction.correction import Correction, Data
+from ._correction.correction import Correction
+from ._correction.data import Data
 
 
 class Confounded(TransformerMixin, BaseEstimator):
@@ -162,19 +163,22 @@ class Confounded(TransformerMixin, BaseEstimator):
             self.feature_names_in_ = np.array(correction.genes, object)
         return self
 
-    def _job(self, data: Data, *, genes: bool = True) -> Job:
+    def _job(self, data: Data, *, genes: bool = True, is_fitted: bool = False) -> Job:
         """As everywhere in scikit-learn, the columns must be the fitted ones."""
-        job = correction_of(self).job(data, self.device, genes=genes)
+        correction = correction_of(self)
+        match = correction.match(data)
         remedy = "or map the data with pc.pp.confounded(adata, model=...), which allows that."
-        if len(job.match.missing):
+        if len(match.missing):
             raise ValueError(
-                f"X lacks the genes {listed(self.feature_names_in_[job.match.missing])}. Add them as NaN, {remedy}"
+                f"X lacks the genes {listed(self.feature_names_in_[match.missing])}. Add them as NaN, {remedy}"
             )
-        if data.genes is not None and len(job.match.extra):
+        if data.genes is not None and len(match.extra):
             raise ValueError(
-                f"The model was not fitted on the genes {listed(data.genes[job.match.extra])}. Drop them, {remedy}"
+                f"The model was not fitted on the genes {listed(data.genes[match.extra])}. Drop them, {remedy}"
             )
-        return job
+        if not is_fitted:
+            correction, data = correction.ready_for(data, self.device, lazy=data.in_dask)
+        return correction.job(data, self.device, genes=genes)
 
     @property
     def losses_(self) -> dict[str, np.ndarray]:
@@ -189,20 +193,32 @@ class Confounded(TransformerMixin, BaseEstimator):
         protect: Any = None,
         remove: Any = None,
         replicates: Any = None,
+        save_labels: pd.Series | None = None,
     ) -> Self:
-        """Learn the batch effects. `batch`, `protect` and `remove` each take one column or a frame. `y` is not read."""
+        """Learn the batch effects. `batch`, `protect` and `remove` each take one column or a frame. `y` is not read.
+
+        `save_labels` has a label per sample, which `pp.confounded(query, model=...)` is to give to mapped ones.
+        """
         if y is not None and batch is None and self.batch_key is None:
             raise TypeError("The batch is a keyword argument: call fit(X, batch=...).")
-        return self._adopt(
-            Correction.fit(self._data(X, batch, protect, remove, replicates=replicates), self._options(), self.device)
-        )
+        data = self._data(X, batch, protect, remove, replicates=replicates)
+        correction = Correction.fit(data, self._options(), self.device)
+        if save_labels is not None:
+            given = save_labels if data.samples is None else in_order_of(save_labels, "save_labels", data.samples)
+            column = as_columns(given, "label", len(data.design)).iloc[:, 0]
+            correction = correction.with_labels(data, column, self.device)
+        return self._adopt(correction)
 
     def transform(self, X: Any, *, batch: Any = None, protect: Any = None, remove: Any = None) -> Any:
-        """The corrected matrix, of the same kind as `X`. A row's output doesn't depend on the other rows.
+        """The corrected matrix, of the same kind as `X`. In a known batch, a row's output doesn't depend on others.
 
+        A new batch is mapped from its rows in `X`, and the model stays as it is; `adapt` keeps what is learnt.
         A dask array gives a dask array, and nothing is computed yet. A matrix on disk gives one in memory.
         """
-        job = self._job(data := self._data(X, batch, protect, remove))
+        data = self._data(X, batch, protect, remove)
+        return self._corrected(X, data, self._job(data))
+
+    def _corrected(self, X: Any, data: Data, job: Job) -> Any:
         if is_dask(X):
             return job.lazy_genes()
         check_memory(data.matrix)
@@ -224,7 +240,7 @@ class Confounded(TransformerMixin, BaseEstimator):
         if not is_dask(X):
             check_memory(data.matrix)
         self._adopt(Correction.fit(data, self._options(), self.device))
-        return self.transform(X, batch=batch, protect=protect, remove=remove)
+        return self._corrected(X, data, self._job(data, is_fitted=True))
 
     def embed(self, X: Any, *, batch: Any = None, protect: Any = None, remove: Any = None) -> np.ndarray:
         """The batch-free embedding, in one space for fitted and adapted batches."""
@@ -245,7 +261,7 @@ class Confounded(TransformerMixin, BaseEstimator):
         return np.asarray(getattr(self, "feature_names_in_", numbered), object)
 
     def save(self, path: PathLike) -> None:
-        """Write the model to one file. It holds up to 1,500 corrected samples, so guard it as you do the data."""
+        """Write the model to one file. It holds aggregates, and no sample."""
         correction_of(self).save(path)
 
     @classmethod

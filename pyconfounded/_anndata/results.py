@@ -20,7 +20,9 @@ from .._core.memory import check_memory
 from .._core.messages import log, require
 from .._core.sampling import covering_sample
 from .._core.spelling import arg
-from .._correction.correction import Correction, Data
+from .._correction.correction import Correction
+from .._correction.data import Data
+from .._correction.labelling import label_columns
 from .._io import stores
 from .entries import all_slots, announce_losses, check_key, record
 from .inputs import copy_of, embedding_of, files_of, matrix_of
@@ -41,6 +43,7 @@ class Task:
     save_model: PathLike | None = None
     copy: bool = False
     use_rep: str | None = None
+    is_mapped: bool = False  # the correction wasn't fitted on this data
 
     def __post_init__(self) -> None:
         if self.use_rep is None:
@@ -65,9 +68,16 @@ class Task:
     def genes(self) -> bool:
         return self.output == "both" and self.use_rep is None
 
+    def mapped(self, correction: Correction, device: Any, composition: str = "auto") -> Correction:
+        """The stored correction, made ready for this data."""
+        correction, self.data = correction.ready_for(self.data, device, composition)
+        self.is_mapped = True
+        return correction
+
     def deliver(self, correction: Correction, device: Any, **params: Any) -> AnnData | None:
         """Returns the copy, if one was asked for. If anything fails, no file and no AnnData has changed."""
-        job, entry = correction.job(self.data, device, genes=self.genes), self._entry(correction, params)
+        job = correction.job(self.data, device, genes=self.genes)
+        entry = self._entry(correction, job, params)
         if job.match.order is not None and (len(job.match.missing) or len(job.match.extra)):
             log.info(
                 f"The data lacks {len(job.match.missing):,} of the model's genes, which count as missing values. "
@@ -86,20 +96,17 @@ class Task:
                 return None
             if self.genes and is_dask(self.given):
                 some = covering_sample(self.design.combined().codes.astype(int), CHANGE_ROWS, np.random.default_rng(0))
-                change = (
-                    replace(job, matrix=job.matrix[some], design=job.design[some]).run().change
-                    * len(self.adata)
-                    / len(some)
-                )
+                change = job[some].run().change * len(self.adata) / len(some)
                 output = replace(replace(job, genes=False).run(), genes=job.lazy_genes(), change=change)
             else:
                 output = job.run()
             adata = copy_of(self.adata) if self.copy else self.adata
             announce_losses(adata, self.key, self._slots())
+            annotations = self._annotations(job, output)
         if output.genes is not None:
             adata.layers[self.key] = same_format(output.genes, self.given)
         adata.obsm[f"X_{self.key}"], adata.uns[self.key] = output.embedding, entry
-        adata.obs, adata.var = self._annotations(job, output)
+        adata.obs, adata.var = annotations
         return adata if self.copy else None
 
     def _slots(self) -> list[tuple[str, str]]:
@@ -108,12 +115,14 @@ class Task:
     def _annotations(self, job: Job, output: Output) -> tuple[pd.DataFrame, pd.DataFrame]:
         """obs and var, with how well each sample is supported and how far each gene moved."""
         obs, var = self.adata.obs.assign(**{f"{self.key}_support": output.support}), self.adata.var.copy()
+        if self.is_mapped:
+            obs = obs.assign(**label_columns(job, output.embedding, output.support))
         if self.genes:
             skipped = job.match.to_data(job.model.skipped.cpu().numpy()[None], np.ones((1, len(var)), bool))[0]
             var[f"{self.key}_change"], var[f"{self.key}_skipped"] = np.sqrt(output.change / len(obs)), skipped
         return obs, var
 
-    def _entry(self, correction: Correction, more: dict[str, Any]) -> dict[str, Any]:
+    def _entry(self, correction: Correction, job: Job, more: dict[str, Any]) -> dict[str, Any]:
         options, model = correction.options, correction.model
         params = options.stored | {"batch_key": list(self.design.batch), "scale": model.scale.name}
         params |= {"composition": correction.diagnostics.get("composition")}
@@ -121,7 +130,8 @@ class Task:
         params |= {"output": self.output, "layer": self.layer, "use_rep": self.use_rep, **more}
         params |= {name: np.array(params[name]) for name in ("mask_var", "skip_genes") if params[name] is not None}
         params |= {"method": "paper", **vars(options.paper)} if options.paper else {}
-        return record(params, diagnostics=correction.diagnostics, losses=model.losses())
+        diagnostics = correction.diagnostics_of(job) if self.is_mapped else correction.diagnostics
+        return record(params, diagnostics=diagnostics, losses=model.losses())
 
     def _write(self, path: Path, job: Job, outputs: Iterable[Output], entry: dict[str, Any]) -> None:
         announce_losses(self.adata, self.key, self._slots())

@@ -43,13 +43,15 @@ def row_sets(design: DesignMatrix, size: int) -> list[Rows]:
     return [slice(int(rows[0]), int(rows[-1]) + 1) if (np.diff(rows) == 1).all() else rows for rows in sets]
 
 
-def each_block(work: Work, matrix: Matrix, design: DesignMatrix, sets: list[Rows], *, sparse: bool) -> list[Any]:
+def each_block(
+    work: Work, matrix: Matrix, design: DesignMatrix, sets: list[Rows], *, sparse: bool, missing: np.ndarray
+) -> list[Any]:
     """The result of `work` for each set of rows, on the design's device. It is called from any thread."""
     device = design.part.device
 
     def block(rows: Rows) -> Any:
         own = design[rows if isinstance(rows, slice) else torch.as_tensor(rows, device=device)]
-        return work(rows, *upload(matrix, rows, device, sparse=sparse), own)
+        return work(rows, *upload(matrix, rows, device, sparse=sparse, missing=missing), own)
 
     return each(block, sets, device)
 

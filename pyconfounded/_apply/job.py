@@ -10,7 +10,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._core import profile
 from .._core.coding import DesignMatrix
 from .._core.design import Design
 from .._core.devices import DeviceChoice, plain_torch
@@ -38,7 +37,7 @@ class Job:
     device: DeviceChoice = field(default_factory=DeviceChoice)  # for dask's workers
     sharers: int = 1  # jobs that may use a GPU at once
 
-    def __getitem__(self, rows: slice) -> "Job":
+    def __getitem__(self, rows: Rows) -> "Job":
         return replace(self, matrix=self.matrix[rows], design=self.design[rows])
 
     @property
@@ -77,7 +76,7 @@ class Job:
 
     def collect(self) -> Collector:
         """Correct a matrix in memory, on all cores."""
-        profile.check_alike(self.model.scale.name, self.model.scale.profile, self.matrix)
+        self.model.check_values(self.matrix)
         matrix = self.match.to_model(self.matrix)
         sparse = self.model.is_sparse and not len(self.match.missing)
         size = block_rows(matrix, self.model.skipped.device, sparse=sparse, sharers=self.sharers)
@@ -86,17 +85,14 @@ class Job:
             return shrinking(attempt, min(size, matrix.shape[0]))
 
     def _in_blocks(self, matrix: Matrix, design: DesignMatrix, size: int, *, sparse: bool) -> Collector:
-        missing = torch.as_tensor(self.match.missing, device=design.part.device)
         pieces = Collector(self.model, self.matrix, matrix, self.match, genes=self.genes, sparse=sparse)
         with progress(self._activity) as done:
 
             def correct(rows: Rows, values: Tensor, layout: Layout, own: DesignMatrix) -> None:
-                if len(missing):
-                    values[:, missing] = torch.nan
                 pieces.add(rows, values, layout, self.model(values, own, genes=self.genes, layout=layout))
                 done(len(own) / len(design))
 
-            each_block(correct, matrix, design, row_sets(design, size), sparse=sparse)
+            each_block(correct, matrix, design, row_sets(design, size), sparse=sparse, missing=self.match.missing)
         return pieces
 
 

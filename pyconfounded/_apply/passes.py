@@ -1,7 +1,7 @@
 """Pass over all rows of a matrix, in memory, on disk or in dask, for a fit."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 from .._core.coding import DesignMatrix
 from .._core.design import Design
 from .._core.devices import DeviceChoice, plain_torch, to_device
+from .._core.genes import GeneMatch
 from .._core.lazy import Lazy, read_ahead
 from .._core.matrix import Matrix
 from .._core.messages import progress
@@ -23,15 +24,22 @@ from .blocks import block_rows, each_block, row_sets
 @dataclass
 class Pass:
     work: Callable[[Tensor, Layout, DesignMatrix], Any]  # a dataclass, so that it can go to another device
-    code: Callable[[Design, torch.device], DesignMatrix]
+    code: Callable[[Design, torch.device], DesignMatrix]  # with a part above 0 for the rows to leave out
     sparse: bool  # whether `work` takes stored values
+    match: GeneMatch = field(default_factory=GeneMatch)
 
     def results(self, matrix: Matrix, design: Design, device: torch.device, sharers: int = 1) -> Iterator[Any]:
         """For a matrix in memory. They come in one order on any number of threads."""
-        coded = self.code(design, device)
-        sets = row_sets(coded, block_rows(matrix, device, sparse=self.sparse, sharers=sharers))
+        matrix, coded, missing = self.match.to_model(matrix), self.code(design, device), self.match.missing
+        sparse = self.sparse and not len(missing)
+        sets = row_sets(coded, block_rows(matrix, device, sparse=sparse, sharers=sharers))
+        is_left_out = coded.part.cpu().numpy() > 0
+        sets = [rows for rows in sets if not is_left_out[rows][0]]
         for wave in blocks.cut(len(sets), MAX_THREADS if device.type == "cpu" else 1):
-            yield from each_block(lambda _, *block: self.work(*block), matrix, coded, sets[wave], sparse=self.sparse)
+            yield from each_block(self._work, matrix, coded, sets[wave], sparse=sparse, missing=missing)
+
+    def _work(self, _: object, *block: Any) -> Any:
+        return self.work(*block)
 
     @plain_torch()
     def __call__(self, matrix: Matrix, design: Design, device: torch.device, sharers: int) -> list[Any]:

@@ -1,8 +1,6 @@
 """The `confounded` command. Only the chosen subcommand's module is imported, which keeps `--help` instant."""
 
-import atexit
 import gc
-import os
 import signal
 import sys
 import warnings
@@ -16,19 +14,11 @@ from .signals import stoppable
 
 
 def script() -> NoReturn:
-    """`main` in a process of its own, where searching the libraries for garbage and unloading them can be left out."""
-    status = None
-
-    @atexit.register  # first, so that it runs after the libraries' own handlers
-    def leave() -> None:
-        if status is not None:  # left to itself, Python dies of an interrupt that passed through an `exec`
-            print(end="", flush=True)
-            os._exit(status)
-
+    """`main` in a process of its own, where searching the libraries for garbage can be left out."""
     if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:  # while libraries load, there is nothing to clear away
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     gc.disable()
-    raise SystemExit(status := main(own_process=True))
+    raise SystemExit(main(own_process=True))
 
 
 def main(argv: Sequence[str] | None = None, *, own_process: bool = False) -> int:

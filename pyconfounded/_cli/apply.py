@@ -26,12 +26,11 @@ def run(args: Namespace) -> None:
     design = Design(*(obs_columns(adata, files.columns(source, role)) for role in names.values()))
     task = Task(adata, design, args.layer, args.key_added, out=None if table else output)
     cluster = files.cluster_for(args, adata, table)
-    if args.adapt:
-        correction = correction.adapted(task.data, args.device)
-    correction.model.check(design)
+    if not args.adapt:
+        correction.check_known(design)
 
     with cluster, ExitStack() as stack:
-        task.deliver(correction, args.device, model=args.model.name)
+        task.deliver(task.mapped(correction, args.device), args.device, model=args.model.name)
         if table:
             files.write_table(table, stack.enter_context(atomic(output)), adata.layers[args.key_added])
     print(f"Wrote {output}")

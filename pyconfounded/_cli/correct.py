@@ -62,7 +62,9 @@ def run(args: Namespace) -> None:
     check_apart(
         paths, [args.input, args.samples, args.model, None if args.load_model == args.save_model else args.load_model]
     )
-    source = files.load(args, [*names, *columns_of(args.protect), *args.remove, args.label, args.replicates])
+    source = files.load(
+        args, [*names, *columns_of(args.protect), *args.remove, args.label, args.replicates, args.save_labels]
+    )
     batch = files.columns(source, names)
     protect = files.terms(source, args.protect)
     remove = files.columns(source, args.remove)
@@ -105,6 +107,7 @@ def run(args: Namespace) -> None:
                 strength=args.strength,
                 use_rep=args.use_rep,
                 model=args.model,
+                save_labels=files.column(source, args.save_labels),
             )
         if table:
             files.write_table(table, result, adata.layers[args.key_added])

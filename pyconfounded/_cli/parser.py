@@ -109,6 +109,7 @@ def _correct(parser: argparse.ArgumentParser) -> None:
     _where(parser)
     add("--seed", type=int, default=0)
     add("-d", "--save-model", type=Path, metavar="FILE", help="for `confounded apply`")
+    add("--save-labels", metavar="COLUMN", help="labels that the saved model is to give to mapped samples")
     add("--report", type=Path, metavar="HTML", help="also write a report on this correction")
     add("--label", metavar="COLUMN", help="a biological grouping, for the report")
     group = parser.add_argument_group("the published network", "Each of these selects --method paper.")

@@ -25,11 +25,22 @@ def check(design: Design, *, reference: object = None, allow_one_batch: bool = F
     for name, column in design.batch.items():
         lone = check_batches(str(name), labels(column))
         if len(lone):
-            warn(f"In {name!r}, these batches have one sample and are corrected only slightly: {listed(lone)}.")
+            warn(f"In {name!r}, these batches have one sample and are mapped onto the others: {listed(lone)}.")
         for _, protected in design.protect.items():
             _check_protected(column, protected)
     if reference is not None:
         _check_reference(design, label(reference))
+
+
+def check_fitted(fitted: Design, reference: str | None) -> None:
+    """`fitted` is without the samples that are alone in a batch or a protected group."""
+    if len(fitted) < 2:
+        raise ValueError(
+            "No two samples share both a batch and their protected groups with others, so nothing can be estimated. "
+            f"Give coarser batches, or name less with {arg('protect')}."
+        )
+    if reference is not None and reference not in labels(fitted.batch.iloc[:, 0]).categories:
+        raise ValueError(f"The batch {reference!r} has too few samples to be the {arg('reference')}. Choose another.")
 
 
 def _check_reference(design: Design, reference: str) -> None:

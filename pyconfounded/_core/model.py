@@ -12,6 +12,7 @@ from .._numerics.layout import DENSE, Layout, Stored
 from .._numerics.pieces import by_columns, row_pieces
 from .coding import DesignMatrix
 from .design import Design
+from .matrix import Matrix
 from .scale import Scale
 
 
@@ -41,6 +42,9 @@ class Model(Protocol):
 
     def check(self, design: Design) -> None:
         """Raises a ValueError for a design that the model can't correct."""
+
+    def check_values(self, matrix: Matrix) -> None:
+        """Raises a ValueError for values on another scale."""
 
     def code(self, design: Design) -> DesignMatrix: ...
 

@@ -17,6 +17,7 @@ from .spelling import arg
 
 METHODS = ("residual", "paper")
 COMPOSITIONS = ("auto", "same", "different")
+SAME = 1e6  # the strength that `composition="same"` stands for
 
 
 @dataclass(kw_only=True)
@@ -53,6 +54,11 @@ class Options:
     def fits_genes(self) -> bool:
         """Otherwise the embedding alone is wanted."""
         return self.keep_model or (self.output == "both" and self.use_rep is None)
+
+    @property
+    def odds(self) -> float:
+        """The factor on the odds that a gap between batches of cells is technical."""
+        return SAME if self.composition == "same" else max(self.strength, 1 / SAME)
 
     @property
     def paper(self) -> Paper | None:

@@ -99,7 +99,7 @@ def choose(matrix: Matrix, asked: str) -> str:
     return "fraction" if seen.top <= 1 or percent else "linear" if seen.large else "log"
 
 
-def check_alike(name: str, fitted: Profile | None, matrix: Matrix) -> None:
+def check_alike(name: str, fitted: Profile | None, matrix: Matrix, *, may_be_centred: bool = False) -> None:
     """Refuse values that are on another scale than `name`, which a model was fitted on."""
     seen, fault = Profile.of(matrix), None
     if seen.negative and name != "log":
@@ -107,7 +107,7 @@ def check_alike(name: str, fitted: Profile | None, matrix: Matrix) -> None:
     elif fitted and seen.top:
         faults = {
             "is centred, with many negative values": seen.negative > 0.2
-            and not fitted.negative
+            and not (fitted.negative or may_be_centred)
             and seen.top < fitted.top,
             "looks like counts": name in ("log", "fraction")
             and not seen.fractional

@@ -11,7 +11,6 @@ from .lazy import Lazy
 from .matrix import Matrix
 
 FIT_ROWS = 16_000
-ADAPT_ROWS = 4_000  # the 1,500 anchors that they are compared with bound the precision anyway
 FIT_ROWS_PER_BATCH = 80
 CELLS_PER_BATCH = 300
 MOST_CELLS = 40_000
@@ -34,9 +33,9 @@ def covering_sample(groups: np.ndarray, size: int, rng: np.random.Generator) -> 
     return np.sort(order[place < cap])
 
 
-def sample_size(design: Design, genes: int, rows: int | None = None) -> int:
-    """About `rows`, or more for many batches, as far as memory allows."""
-    wanted = max(rows or FIT_ROWS, FIT_ROWS_PER_BATCH * len(design.combined().categories))
+def sample_size(design: Design, genes: int) -> int:
+    """More for many batches, as far as memory allows."""
+    wanted = max(FIT_ROWS, FIT_ROWS_PER_BATCH * len(design.combined().categories))
     return min(wanted, max(FIT_VALUES // genes, FEWEST_ROWS))
 
 

@@ -37,11 +37,16 @@ def send(array: np.ndarray, device: torch.device, dtype: np.dtype | type = np.fl
     return torch.from_numpy(array).to(device, copy=not array.flags.owndata)
 
 
-def upload(matrix: Matrix, rows: Rows, device: torch.device, *, sparse: bool) -> tuple[Tensor, Layout]:
-    """As float32. A sparse matrix crosses as it is stored, and stays so if `sparse` allows it."""
+def upload(
+    matrix: Matrix, rows: Rows, device: torch.device, *, sparse: bool, missing: np.ndarray | None = None
+) -> tuple[Tensor, Layout]:
+    """As float32. A sparse matrix crosses as it is stored, and stays so if `sparse`, and no gene is `missing`."""
+    if missing is not None and len(missing):
+        values, layout = upload(matrix, rows, device, sparse=False)
+        return values.index_fill_(1, torch.as_tensor(missing, device=device), torch.nan), layout
     if not sp.issparse(matrix):
         return torch.from_numpy(dense_rows(matrix, rows)).to(device), DENSE
     places, starts = stored_places(matrix, rows)
-    layout = Stored(send(starts, device, np.int32), send(matrix.indices[places], device, np.int32), matrix.shape[1])
+    stored = Stored(send(starts, device, np.int32), send(matrix.indices[places], device, np.int32), matrix.shape[1])
     values = send(matrix.data[places], device)
-    return (values, layout) if sparse else (layout.dense(values), DENSE)
+    return (values, stored) if sparse else (stored.dense(values), DENSE)

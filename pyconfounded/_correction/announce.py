@@ -79,13 +79,10 @@ def announce(diagnostics: dict[str, Any], model: Model, fit: Fit, design: Design
     _warn_of_what_stays(fit, list(batches["batch"][~batches["linked"]]), genes)
 
 
-def announce_adapted(fit: Fit, design: Design, genes: list[str]) -> None:
-    names = design.combined().categories
+def announce_adapted(fit: Fit, names: list[str], genes: list[str]) -> None:
     outcome = "and moved them to the reference" if fit.corrects else "and found no effect to remove"
-    log.info(
-        f"Learnt the batches {listed(names)}, {outcome}. Took {arg('composition', fit.composition)}, as {fit.reason}."
-    )
-    _warn_of_what_stays(fit, list(names[~fit.findings[0].linked[1:].cpu().numpy()]), genes)
+    log.info(f"Learnt the batches {listed(names)}, {outcome}.")
+    _warn_of_what_stays(fit, np.array(names)[~fit.findings[0].linked.cpu().numpy()].tolist(), genes)
 
 
 def _warn_of_what_stays(fit: Fit, left: list[str], genes: list[str]) -> None:

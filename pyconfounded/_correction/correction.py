@@ -1,6 +1,5 @@
 """Fit, extend, store and apply a correction."""
 
-import math
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -13,45 +12,26 @@ from .._apply.job import Job
 from .._apply.passes import over_blocks
 from .._core import profile
 from .._core.design import Design
-from .._core.design_checks import check
-from .._core.devices import DeviceChoice, choose_device, plain_torch, to_device
+from .._core.design_checks import check, check_fitted
+from .._core.devices import choose_device, plain_torch, to_device
 from .._core.files import PathLike
 from .._core.genes import GeneMatch
-from .._core.lazy import Lazy, is_dask, stored_count
-from .._core.matrix import Matrix, dense_rows
-from .._core.messages import listed, require
+from .._core.lazy import stored_count
+from .._core.messages import listed, log, require, warn
 from .._core.model import Fit
 from .._core.options import COMPOSITIONS, Options
-from .._core.sampling import ADAPT_ROWS, Sample, bulk_sample_size, cell_sample_size, sample_size
+from .._core.sampling import Sample, bulk_sample_size, cell_sample_size, sample_size
 from .._core.scale import Scale
-from .._core.spelling import phrase
-from .._core.unlogged import check_logged_alike
+from .._core.spelling import arg, phrase
 from .._method import fit as method
-from .._method.adapt import adapt
 from .._method.model import ResidualModel
 from .._paper.model import PaperModel
 from .._store import file
+from . import mapping
 from .announce import announce, announce_adapted, warn_of_values
-from .diagnostics import diagnose
-
-
-@dataclass
-class Data:
-    matrix: Matrix  # samples x genes, in memory or `Lazy`
-    genes: pd.Index | None
-    design: Design
-    samples: pd.Index | None = None  # their names, for messages
-
-    def device(self, asked: Any) -> DeviceChoice:
-        """What a dask array stores isn't known until it is computed."""
-        in_dask = isinstance(self.matrix, Lazy) and is_dask(self.matrix.source)
-        return DeviceChoice(asked, math.prod(self.matrix.shape) if in_dask else stored_count(self.matrix))
-
-    def sample(self, size: int, options: Options, among: np.ndarray | None = None) -> Sample:
-        sample = Sample.read(self.matrix, self.design, size=size, seed=options.random_state, among=among)
-        if options.use_rep is None:  # a distant type in an embedding is no sign of another scale
-            check_logged_alike(sample, self.samples)
-        return sample
+from .data import Data
+from .diagnostics import diagnose, diagnose_mapped, space_of
+from .labelling import labeller_of
 
 
 def _fit_residual(data: Data, options: Options, asked: Any) -> tuple[ResidualModel, Fit, Sample]:
@@ -59,17 +39,22 @@ def _fit_residual(data: Data, options: Options, asked: Any) -> tuple[ResidualMod
     device = choice()
     genes = data.matrix.shape[1]
     size = sample_size(data.design, genes)
-    sample = data.sample(size, options)
+    rows = method.fitted_rows(data.design)
+    fitted = data.design[rows]
+    check_fitted(fitted, options.reference)
+    if len(fitted.combined().categories) < len(data.design.combined().categories):
+        options = replace(options, keep_model=True)  # for the batches of one sample to be mapped onto
+    sample = data.sample(size, options, rows)
     scale = Scale.fit(profile.choose(sample.matrix, options.scale), sample.matrix)
     # An embedding has no floor, and its far values are rare cell types.
     scale = scale.with_floor(sample.matrix) if options.use_rep is None else replace(scale, bounds=None)
-    family = method.family_of(sample, data.design, scale, options)
+    family = method.family_of(sample, fitted, scale, options)
     wanted = bulk_sample_size(data.design, genes)
     if family.name == "cells":
         wanted = cell_sample_size(data.design, stored_count(sample.matrix) / len(sample.rows))
     if min(wanted, len(data.design)) > size:
         del sample
-        sample = data.sample(wanted, options)
+        sample = data.sample(wanted, options, rows)
     over_all = partial(over_blocks, data.matrix, data.design, device, choice)
     return *method.fit(sample, data.design, scale, family, options, device, over_all), sample
 
@@ -108,9 +93,9 @@ class Correction:
         diagnostics = diagnose(self.model, fit, sample, names, self.options)
         announce(diagnostics, self.model, fit, sample.design, names)
         warn_of_values(self.model.scale, sample.matrix, names)
-        return replace(self, diagnostics=diagnostics)
+        return replace(self, diagnostics=diagnostics | {"space": space_of(self.model)})
 
-    def _match(self, data: Data) -> GeneMatch:
+    def match(self, data: Data) -> GeneMatch:
         return GeneMatch.of(self.genes, len(self.model.skipped), data.genes, data.matrix.shape[1])
 
     def _model_on(self, device: torch.device) -> Any:
@@ -118,34 +103,71 @@ class Correction:
 
     @plain_torch()
     def job(self, data: Data, device: Any, *, genes: bool = True) -> Job:
-        choice = data.device(device)
-        return Job(self._model_on(choice()), data.matrix, data.design, self._match(data), genes, choice)
+        """Batches of one sample are mapped for this job alone, as what is learnt of them would be that sample."""
+        choice, match = data.device(device), self.match(data)
+        model = self._model_on(choice())
+        if isinstance(model, ResidualModel) and len(rows := mapping.unknown_rows(model, data.design, alone=True)):
+            model, _ = mapping.learnt(model, data, rows, match, choice, "auto")
+            log.info(f"Mapped the single samples of {listed(data.design[rows].combined())} onto the other batches.")
+        return Job(model, data.matrix, data.design, match, genes, choice)
 
-    def unknown(self, design: Design) -> np.ndarray:
-        """The positions of the rows whose batch has to be learnt first."""
-        return self.model.unknown(design) if isinstance(self.model, ResidualModel) else np.arange(0)
+    def check_known(self, design: Design) -> None:
+        """Refuse batches that would have to be learnt first."""
+        if isinstance(self.model, ResidualModel) and len(rows := mapping.unknown_rows(self.model, design, alone=False)):
+            self.model.check(design[rows])
 
     @plain_torch()
-    def adapted(self, data: Data, device: Any, composition: str = "auto") -> "Correction":
+    def ready_for(
+        self, data: Data, device: Any, composition: str = "auto", *, lazy: bool = False
+    ) -> tuple["Correction", Data]:
+        """With new batches learnt, also those that only share a known one's name, which the data then has renamed.
+
+        With `lazy`, known batches aren't read.
+        """
+        if isinstance(self.model, PaperModel):
+            return self, data
+        while not lazy and (names := mapping.namesakes(self.model, data, self.match(data))):
+            warn(
+                f"The batches {listed(names)} are unlike those that the model knows by these names, so they are learnt "
+                "as new. Give new batches new names."
+            )
+            data = mapping.renamed(self.model, data, names)
+        return self._learnt(self.model, data, device, composition), data
+
+    @plain_torch()
+    def adapted(self, data: Data, device: Any) -> "Correction":
         """With the batches learnt that the model doesn't know."""
         if isinstance(self.model, PaperModel):
             raise ValueError("The published network corrects any batch as it is, so there is nothing to adapt.")
-        require(composition, COMPOSITIONS, "composition")
-        model = self._model_on(data.device(device)())
-        match = self._match(data)
-        new = self.unknown(data.design)
-        if not len(new):
+        if names := mapping.namesakes(self.model, data, self.match(data)):
+            raise ValueError(
+                f"The batches {listed(names)} are unlike those that the model knows by these names. Rename them."
+            )
+        if not len(self.model.unknown(data.design)):
             remedy = phrase("Call transform instead", cli="Leave out --adapt", r="Call predict() instead")
             raise ValueError(f"The model knows {listed(data.design.combined().categories)} already. {remedy}.")
-        size = sample_size(data.design[new], data.matrix.shape[1], ADAPT_ROWS)
-        sample = data.sample(size, replace(self.options, random_state=model.seed), among=new)
-        profile.check_alike(model.scale.name, model.scale.profile, sample.matrix)
-        device = model.skipped.device
-        values = torch.as_tensor(dense_rows(match.to_model(sample.matrix), slice(None)), device=device)
-        values[:, match.missing] = torch.nan
-        model, fit = adapt(model, values, sample.design, composition)
-        announce_adapted(fit, sample.design, self._names())
+        return self._learnt(self.model, data, device, "auto")
+
+    def _learnt(self, model: ResidualModel, data: Data, device: Any, composition: str) -> "Correction":
+        require(composition, COMPOSITIONS, "composition")
+        rows = mapping.unknown_rows(model, data.design, alone=False)
+        if not len(rows):
+            return self
+        choice = data.device(device)
+        model, fit = mapping.learnt(self._model_on(choice()), data, rows, self.match(data), choice, composition)
+        announce_adapted(fit, [name for name in model.parts[-1].levels[0] if name], self._names())
         return replace(self, model=to_device(model, "cpu"))
+
+    def with_labels(self, data: Data, column: pd.Series, device: Any) -> "Correction":
+        if not isinstance(self.model, ResidualModel):
+            raise ValueError(f"The published network has no {arg('save_labels')}. Use the default method.")
+        labeller = labeller_of(self.job(data, device, genes=False), column)
+        return replace(self, model=replace(self.model, labeller=labeller))
+
+    def diagnostics_of(self, job: Job) -> dict[str, Any]:
+        """For a job on other data than the fitted."""
+        own = diagnose_mapped(job, self._names())
+        return {name: self.diagnostics[name] for name in ("composition", "space") if name in self.diagnostics} | own
 
     def _names(self) -> list[str]:
         return self.genes or [f"column {at + 1}" for at in range(len(self.model.skipped))]
@@ -157,7 +179,7 @@ class Correction:
         if not isinstance(self.model, PaperModel) or not options.paper:
             raise ValueError("Only the published network resumes. The default method adapts to new batches instead.")
         check(data.design)
-        match = self._match(data)
+        match = self.match(data)
         if len(match.missing):
             raise ValueError(
                 f"To train further, the data needs the genes {listed(np.array(self._names())[match.missing])} too."

@@ -1,8 +1,9 @@
 """Measure what a correction did."""
 
+import hashlib
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,16 @@ from sklearn.ensemble import RandomForestClassifier
 from .._apply.job import Job
 from .._core.columns import labels
 from .._core.design import Design
+from .._core.devices import plain_torch, to_device
+from .._core.genes import GeneMatch
 from .._core.matrix import dense_rows, detected_genes
-from .._core.model import Fit
+from .._core.model import Findings, Fit
 from .._core.options import Options
 from .._core.sampling import Sample, covering_sample
 from .._method.model import ResidualModel
 from .._metrics.scores import rank_wins
 from .._numerics import blocks
+from .._numerics.pieces import group_means
 from .._numerics.threads import each
 from .._paper.model import PaperModel
 
@@ -75,27 +79,71 @@ class _Change:
         return np.nan_to_num(np.concatenate(self.some_genes, axis=1) - means[self.chosen]).astype(np.float32)
 
 
-def _blocks(sample: Sample, rows: np.ndarray, model: ResidualModel | PaperModel, *, genes: bool) -> Iterator[Job]:
-    for block in blocks.row_blocks((len(rows), sample.matrix.shape[1]), blocks.STREAM_VALUES):
-        yield Job(model, sample.matrix[rows[block]], sample.design[rows[block]], genes=genes)
-
-
 def diagnose(
     model: ResidualModel | PaperModel, fit: Fit, sample: Sample, names: list[str], options: Options
 ) -> dict[str, Any]:
-    """Figures for `uns`, measured on at most 900 of the fitted samples, from the 12 largest batches."""
+    """Figures for `uns`."""
+    job = Job(model, sample.matrix, sample.design, genes=options.fits_genes or isinstance(model, PaperModel))
+    clusters = fit.findings[-1].clusters.cpu().numpy()
+    return {
+        "corrected": fit.corrects,
+        "effect_found": any(found.found for found in fit.findings),
+        "composition": fit.composition,
+        "composition_reason": fit.reason,
+        **_measured(job, clusters, names, is_embedding=options.use_rep is not None),
+        "split_clusters": [
+            f"{cluster.share:.0%} of the cells, high in {' and '.join(names[at] for at in cluster.markers)}"
+            for cluster in fit.findings[0].split
+        ],
+        "batches": _batches(sample.design, fit),
+    }
+
+
+@plain_torch()
+def diagnose_mapped(job: Job, names: list[str]) -> dict[str, Any]:
+    """The same figures, of samples that a stored model corrects."""
+    design = job.design if job.design.batch.shape[1] else Design(pd.DataFrame({"batch": ["all"] * len(job.design)}))
+    rows = covering_sample(design.combined().codes.astype(int), ROWS, np.random.default_rng(0))
+    order = job.match.order
+    match = GeneMatch(None if order is None else np.where(order < 0, -1, np.arange(len(order))), len(names))
+    model = to_device(job.model, "cpu") if job.model.skipped.is_cuda else job.model
+    some = Job(model, job.match.to_model(job.matrix[rows]), design[rows], match)
+    figures = _measured(some, np.zeros(len(rows), int), names, is_embedding=False)
+    support = torch.as_tensor(replace(some, genes=False).run().support)[:, None]
+    findings = []
+    for _, column in some.design.batch.items():
+        overlap = group_means(support, torch.tensor(labels(column).codes).long())[:, 0]
+        findings.append(Findings(True, np.nan, overlap, overlap, linked=overlap != 0))
+    return figures | {
+        "corrected": figures["moved"] > 0,
+        "effect_found": figures["moved"] > 0,
+        "composition_reason": "the model was fitted so",
+        "split_clusters": [],
+        "batches": _batches(some.design, Fit(findings, corrects=True)),
+    }
+
+
+def space_of(model: ResidualModel | PaperModel) -> str:
+    """A name for the model's embedding, which another fit doesn't share."""
+    table = model.basis.axes if isinstance(model, ResidualModel) else model.history
+    return hashlib.sha256(table.numpy().tobytes()).hexdigest()[:16]
+
+
+def _measured(whole: Job, clusters: np.ndarray, names: list[str], *, is_embedding: bool) -> dict[str, Any]:
+    """On at most 900 samples, from the 12 largest batches."""
+    model, has_genes = whole.model, whole.genes
     rng = np.random.default_rng(model.seed)
-    batch = sample.design.combined().codes.astype(int)
+    batch = whole.design.combined().codes.astype(int)
     rows = np.flatnonzero(np.isin(batch, np.argsort(-np.bincount(batch), kind="stable")[:BATCHES]))
     rows = rows[covering_sample(batch[rows], ROWS, rng)]
-    has_genes = options.fits_genes or isinstance(model, PaperModel)
     change = _Change(rng)
     zeros = Counter[str]()
-    genes = np.arange(sample.matrix.shape[1])
+    genes = np.arange(len(names))
     if has_genes and model.is_sparse:  # the others have no variance, and don't change
-        genes = detected_genes(sample.matrix[rows])
-        zeros["zeros"] = len(rows) * (sample.matrix.shape[1] - len(genes))
-    for job in _blocks(sample, rows, model, genes=has_genes):
+        genes = detected_genes(whole.matrix[rows])
+        zeros["zeros"] = len(rows) * (len(names) - len(genes))
+    for block in blocks.row_blocks((len(rows), len(names)), blocks.STREAM_VALUES):
+        job = whole[rows[block]]
         given = dense_rows(job.matrix[:, genes], slice(None))
         logs = model.scale.to_log(torch.as_tensor(given))
         output = job.run()
@@ -103,20 +151,16 @@ def diagnose(
             fixed = dense_rows(output.genes[:, genes], slice(None))
             change.add(logs.numpy(), model.scale.to_log(torch.as_tensor(fixed)).numpy())
             zeros.update(_count_zeros(given == 0, fixed == 0))
-        elif isinstance(model, ResidualModel) and options.use_rep is None:
+        elif isinstance(model, ResidualModel) and not is_embedding:
             change.add(model.basis(logs).numpy(), output.embedding)
         else:
             change.add(given, output.embedding)
-    clusters = fit.findings[-1].clusters.cpu().numpy()[rows]
+    clusters = clusters[rows]
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # of batches with few samples
         before, after = each(
             lambda values: _detectability(values, batch[rows], clusters, model.seed), list(change.before_and_after())
         )
     return {
-        "corrected": fit.corrects,
-        "effect_found": any(found.found for found in fit.findings),
-        "composition": fit.composition,
-        "composition_reason": fit.reason,
         "most_moved": [
             names[genes[at]] for at in np.argsort(-change.squared)[:5] if has_genes and change.squared[at] > 0
         ],
@@ -125,11 +169,6 @@ def diagnose(
         "moved": change.share_of_variance(),
         "zeros_filled": zeros["filled"] / max(zeros["zeros"], 1),
         "values_zeroed": zeros["made"] / max(zeros["others"], 1),
-        "split_clusters": [
-            f"{cluster.share:.0%} of the cells, high in {' and '.join(names[at] for at in cluster.markers)}"
-            for cluster in fit.findings[0].split
-        ],
-        "batches": _batches(sample.design, fit),
     }
 
 

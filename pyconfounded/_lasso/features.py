@@ -77,11 +77,8 @@ class Features:
             values = np.where(np.isnan(values), self.fill, values)
             combat.adapt(values, batch)
             return combat.transform(values, batch)
-        model = copy.copy(self.corrector)
         with quiet():
-            if not np.isin(batch, model.diagnostics_["batches"]["batch"]).all():
-                model.adapt(values, batch=batch)
-            return model.transform(values, batch=batch)
+            return self.corrector.transform(values, batch=batch)
 
     def _unscaled(self, samples: Samples, rows: np.ndarray) -> np.ndarray:
         genes = samples.matrix.shape[1]

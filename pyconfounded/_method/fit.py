@@ -1,6 +1,6 @@
 """The steps of a fit."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any
@@ -12,6 +12,7 @@ from torch import Tensor
 from .._core.coding import Coding, DesignMatrix
 from .._core.columns import labels
 from .._core.design import Design
+from .._core.lazy import stored_count
 from .._core.matrix import Matrix, dense_rows, detected_genes
 from .._core.messages import warn
 from .._core.model import Findings, Fit
@@ -20,19 +21,17 @@ from .._core.sampling import Sample
 from .._core.scale import Scale
 from .._core.spelling import arg
 from .._core.upload import cheap_blocks, upload
-from .._numerics import blocks
 from .._numerics.layout import Layout
-from .._numerics.threads import each
+from .._numerics.threads import CPU, each
 from .absent import absent_genes
 from .bulk.fit import fit_bulk
-from .cells.fit import fit_cells
+from .cells.fit import fit_cells, kinds_of
+from .cells.model import CellPart
 from .family import Family, choose_family, drops_out, for_hiding, telling_rows
-from .model import Anchors, ResidualModel
+from .mapping.reference import Reference, summarised_rows
+from .model import ResidualModel
+from .privacy import shared_rows
 from .study import Part, Samples, Study
-
-ANCHOR_ROWS = 200, 1500  # the fewest and the most
-ANCHOR_VALUES = 2**24
-
 
 Pass = Callable[..., Iterable[Any]]  # `over_blocks`, with the data given
 
@@ -42,13 +41,11 @@ def fit(
 ) -> tuple[ResidualModel, Fit]:
     """`sample` has the rows to fit on, and `design` all rows."""
     coding = Coding.fit(design)
-    study = study_of(sample, scale, coding, replace(options, composition=family.composition), device)
-    coded = partial(_coded, levels=study.levels, coding=coding)
-    study.stream = lambda work: over_all(work=_OnLogs(work, scale), code=coded, sparse=scale.zero_is_floor)
+    options = replace(options, composition=family.composition)
+    study = study_of(sample, scale, coding, options, device, over_all=over_all)
     absent = _skip_absent_genes(study) if family.name == "bulk" else torch.zeros_like(study.skipped)
-    picked = _anchor_rows(study)
-    anchors = study.read(picked).dense() if len(picked) else None
     part, findings = fit_part(study, family)
+    values_per_row = stored_count(sample.matrix) / len(sample.rows) if family.name == "cells" else len(study.skipped)
     model = ResidualModel(
         scale=scale,
         coding=coding,
@@ -60,12 +57,19 @@ def fit(
         strength=options.strength,
         keeps_zeros=options.zeros == "keep",
         parts=[part],
-        anchors=_corrected_anchors(anchors, part) if anchors else None,
+        reference=_reference(study, part, family.name, values_per_row) if options.keep_model else None,
     )
     if findings[0].absent is not None:
         absent = findings[0].absent
     corrects = part.corrects if options.fits_genes else any(key.found for key in findings) or bool(coding.removed)
     return model, summary(findings, family, corrects=corrects, absent=absent)
+
+
+def fitted_rows(design: Design) -> np.ndarray:
+    """A sample that is alone in its batch or its protected group has no part in the fit, which would store it."""
+    batch = np.column_stack([labels(column).codes for _, column in design.batch.items()])
+    coded = Coding.fit(design)(design, part=batch[:, 0], batch=batch, device=CPU)
+    return shared_rows(np.hstack([batch, coded.indicators.places.numpy()]))
 
 
 def family_of(sample: Sample, design: Design, scale: Scale, options: Options) -> Family:
@@ -110,7 +114,21 @@ def summary(findings: list[Findings], family: Family, *, corrects: bool, absent:
 def _coded(design: Design, device: torch.device, *, levels: list[list[str]], coding: Coding) -> DesignMatrix:
     keys = zip(design.batch.items(), levels, strict=True)
     batch = np.column_stack([labels(column).set_categories(own).codes for (_, column), own in keys])
-    return coding(design, part=np.zeros(len(batch)), batch=batch, device=device)
+    return coding(design, part=batch.min(axis=1) < 0, batch=batch, device=device)
+
+
+@dataclass
+class _PassCoding:
+    """Marks the rows of batches and groups that the sample lacks, which a pass leaves out."""
+
+    code: Callable[[Design, torch.device], DesignMatrix]
+    prepare: Callable[[Design], Design] | None
+    has_group: Tensor
+
+    def __call__(self, design: Design, device: torch.device) -> DesignMatrix:
+        coded = self.code(design if self.prepare is None else self.prepare(design), device)
+        is_known = self.has_group.to(device)[coded.indicators.places].all(dim=1)
+        return replace(coded, part=coded.part | ~is_known)
 
 
 @dataclass
@@ -134,25 +152,46 @@ def _constant_genes(matrix: Matrix, parts: list[slice], scale: Scale, device: to
     return ~(largest > -negated_least)
 
 
-def study_of(sample: Sample, scale: Scale, coding: Coding, options: Options, device: torch.device) -> Study:
-    levels = [list(labels(column).categories) for _, column in sample.design.batch.items()]
-    design = _coded(sample.design, device, levels=levels, coding=coding)
-    parts = cheap_blocks(sample.matrix, sparse=scale.zero_is_floor)
+def study_of(
+    sample: Sample,
+    scale: Scale,
+    coding: Coding,
+    options: Options,
+    device: torch.device,
+    *,
+    over_all: Pass | None = None,
+    prepare: Callable[[Design], Design] | None = None,
+    skipped: Tensor | None = None,
+    missing: np.ndarray | None = None,
+    first_levels: Sequence[str] = (),
+) -> Study:
+    """The last four are for new batches: what was done to the sample's design, and the model's genes and batches."""
+    levels = [[*first_levels, *labels(column).categories] for _, column in sample.design.batch.items()]
+    code = partial(_coded, levels=levels, coding=coding)
+    design = code(sample.design, device)
+    sparse = scale.zero_is_floor
+    parts = cheap_blocks(sample.matrix, sparse=sparse and (missing is None or not len(missing)))
+    if skipped is None:
+        skipped = _constant_genes(sample.matrix, parts, scale, device)
+        skipped |= torch.tensor(options.skip_genes or False, device=device)
 
     def read(rows: Tensor | slice) -> Samples:
         chosen = rows if isinstance(rows, slice) else rows.cpu().numpy()
-        values, layout = upload(sample.matrix, chosen, device, sparse=scale.zero_is_floor)
-        return Samples.of(values, layout, design[rows], scale)
+        return Samples.of(*upload(sample.matrix, chosen, device, sparse=sparse, missing=missing), design[rows], scale)
+
+    def stream(work: Callable[[Samples], Any]) -> Iterable[Any]:
+        assert over_all is not None
+        has_group = design.indicators.places.flatten().bincount(minlength=design.indicators.columns) > 0
+        return over_all(work=_OnLogs(work, scale), code=_PassCoding(code, prepare, has_group), sparse=sparse)
 
     return Study(
         design=design,
         read=read,
         cheap_blocks=parts,
-        stream=lambda work: (work(read(rows)) for rows in blocks.row_blocks(sample.matrix.shape)),
+        stream=stream,
         levels=levels,
         subject=torch.as_tensor(sample.design.subjects(), device=device),
-        skipped=_constant_genes(sample.matrix, parts, scale, device)
-        | torch.tensor(options.skip_genes or False, device=device),
+        skipped=skipped,
         has_floor=scale.floor is not None,
         is_counts=scale.name == "counts",
         options=options,
@@ -173,21 +212,17 @@ def _skip_absent_genes(study: Study) -> Tensor:
     return absent
 
 
-def _anchor_rows(study: Study) -> Tensor:
-    """None are needed unless the model is kept."""
-    samples = len(study.design)
-    genes = len(study.skipped)
-    count = int(np.clip(ANCHOR_VALUES // genes, *ANCHOR_ROWS)) if study.options.keep_model else 0
-    rows = np.random.default_rng(study.options.random_state).permutation(samples)[:count]
-    return torch.as_tensor(rows, device=study.skipped.device)
-
-
-def _corrected_anchors(samples: Samples, part: Part) -> Anchors:
+def _reference(study: Study, part: Part, family: str, values_per_row: float) -> Reference:
+    vars(study).pop("samples", None)  # which may fill the memory
+    rows = summarised_rows(study.design.indicators.places, family, values_per_row, study.options.random_state)
+    samples = study.read(torch.as_tensor(rows, device=study.skipped.device))
+    if not (isinstance(part, CellPart) and part.is_sparse):
+        samples = samples.dense()
     corrected = part(samples, samples.logs, genes=True)
-    return Anchors(
-        logs=corrected.logs,
-        groups=samples.design.groups,
-        covariates=samples.design.covariates,
-        log_library_size=samples.log_library_size,
-        points=corrected.embedding,
-    )
+    points = corrected.embedding
+    if isinstance(part, CellPart):
+        batch = part.batch_of(samples.design)
+        layout, logs = part.stored(samples, batch)
+        points = part.place(logs, layout, samples.design, batch).state
+    samples = replace(samples, logs=corrected.logs)
+    return Reference.of(samples, points, part, kinds_of(study), family=family, has_floor=study.has_floor)

@@ -3,30 +3,34 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 from torch import Tensor
 
 from .._core.coding import Coding, DesignMatrix
 from .._core.columns import labels
 from .._core.design import Design
+from .._core.matrix import Matrix
 from .._core.messages import listed
 from .._core.model import Block, squared_change
+from .._core.profile import check_alike
 from .._core.scale import Scale
 from .._core.spelling import phrase
 from .._numerics.layout import DENSE, Layout
 from .basis import Basis
 from .cells.model import CellPart
+from .mapping.labels import Labeller
+from .mapping.reference import Reference
 from .study import Part, Samples
 
 
-@dataclass
-class Anchors:
-    """Corrected samples, to which a new batch is aligned. Each entry has a row per sample."""
+def in_key_order(design: Design, keys: list[str]) -> Design:
+    """Batch keys are matched by name where the names are the model's, and else by position."""
+    return replace(design, batch=design.batch[keys]) if set(design.batch) == set(keys) else design
 
-    logs: Tensor
-    groups: Tensor
-    covariates: Tensor
-    log_library_size: Tensor
-    points: Tensor  # their embedding
+
+def as_one_key(design: Design, keys: list[str]) -> Design:
+    """An adapted part has a batch for each combination of the keys."""
+    return replace(design, batch=pd.DataFrame({"batch": in_key_order(design, keys).combined()}))
 
 
 @dataclass
@@ -39,7 +43,8 @@ class ResidualModel:
     composition: str
     keeps_zeros: bool
     parts: list[Part]
-    anchors: Anchors | None = None
+    reference: Reference | None = None  # of a model that is kept
+    labeller: Labeller | None = None
     hides: bool = False
     strength: float = 1.0
 
@@ -64,7 +69,7 @@ class ResidualModel:
         keys = self.coding.batch_keys
         if design.batch.shape[1] != len(keys):
             raise ValueError(f"The model was fitted with the batch keys {listed(keys)}. Give the same.")
-        design = self.in_key_order(design)
+        design = in_key_order(design, keys)
         fitted = zip(design.batch.items(), self.parts[0].levels, strict=True)
         codes = np.column_stack([labels(column).set_categories(levels).codes for (_, column), levels in fitted])
         codes = codes.astype(int)
@@ -76,10 +81,9 @@ class ResidualModel:
             codes[taken, 0] = own[taken]
         return part, codes
 
-    def in_key_order(self, design: Design) -> Design:
-        """Batch keys are matched by name where the names are the model's, and else by position."""
-        keys = self.coding.batch_keys
-        return replace(design, batch=design.batch[keys]) if set(design.batch) == set(keys) else design
+    def check_values(self, matrix: Matrix) -> None:
+        """A bulk batch's shift can be that of centring."""
+        check_alike(self.scale.name, self.scale.profile, matrix, may_be_centred=self.family == "bulk")
 
     def unknown(self, design: Design) -> np.ndarray:
         """The positions of the samples whose batch the model hasn't learnt."""

@@ -54,6 +54,12 @@ TYPE_DISTANCE = 12.0  # times a cluster's squared radius: the squared distance a
 MOST_WIDENING = 30.0  # of the prior, for a technology that changes the types themselves
 SLIGHT_MOVE = 0.04  # of the kernel's variance: a batch that moves this little is half as likely to differ in shape
 
+# Mapping
+CELLS_PER_PROFILE = 15
+PROFILES = 100  # clusters that stand for a reference's cells; enough to give a rare type one of its own
+FAR_FROM_A_TYPE = 2.0  # times the squared distance that its own samples have from its clusters
+HEAVY_TAILS = 1.5  # the sampling variance of a real gene's log SD, over a normal one's
+
 # The adversary
 STEPS = 200
 MINIBATCH = 256

@@ -40,14 +40,6 @@ Stream = Callable[[Callable[[Samples], Any]], Iterable[Any]]  # gives a function
 
 
 @dataclass
-class Space:
-    """A reference's embedding, in which new batches are placed."""
-
-    basis: Basis
-    points: Tensor  # the first samples x dimensions: where the reference has them
-
-
-@dataclass
 class Study:
     """A sample of the data, in memory, and a way to pass over all of it."""
 
@@ -63,7 +55,6 @@ class Study:
     options: Options
     generator: torch.Generator  # on the CPU, so that every device gets the same draws
     reference: int | None = None  # a batch of the first key
-    space: Space | None = None
 
     def row_blocks(self) -> list[slice]:
         return blocks.row_blocks((len(self.design), len(self.skipped)))

@@ -9,11 +9,12 @@ from torch import Tensor
 from .._core.coding import DesignMatrix
 from .._core.design import Design
 from .._core.devices import seeded
-from .._core.matrix import dense_rows
+from .._core.matrix import Matrix, dense_rows
 from .._core.messages import progress, warn
 from .._core.model import Block, Findings, Fit, constant_genes, squared_change
 from .._core.options import Options
 from .._core.paper import Paper
+from .._core.profile import check_alike
 from .._core.sampling import Sample
 from .._core.scale import Scale
 from .._core.spelling import arg
@@ -132,6 +133,9 @@ class PaperModel:
 
     def check(self, design: Design) -> None:
         """The network doesn't read the batch, so it corrects any."""
+
+    def check_values(self, matrix: Matrix) -> None:
+        check_alike(self.scale.name, self.scale.profile, matrix)
 
     def code(self, design: Design) -> DesignMatrix:
         return DesignMatrix.empty(len(design), self.mean.device)

@@ -33,9 +33,9 @@ def simulate(**options: Any) -> dict[str, Any]:
     return {"values": for_r(adata.X), "samples": adata.obs}
 
 
-def _result(adata: AnnData) -> dict[str, Any]:
+def _result(adata: AnnData, given: Any) -> dict[str, Any]:
     genes = for_r(adata.layers["confounded"]) if "confounded" in adata.layers else None
-    columns = {"samples": adata.obs[["confounded_support"]], "genes": adata.var if genes is not None else None}
+    columns = {"samples": adata.obs.drop(columns=list(given)), "genes": adata.var if genes is not None else None}
     return {
         "values": genes,
         "embedding": adata.obsm["X_confounded"].astype(float),
@@ -46,7 +46,7 @@ def _result(adata: AnnData) -> dict[str, Any]:
 
 def correct(data: dict[str, Any], method: str, paper: Any, **options: Any) -> dict[str, Any]:
     pp.confounded(adata := annotated(data), method=_method(method, paper), **options)
-    return _result(adata)
+    return _result(adata, data["columns"])
 
 
 def _saved(correction: Correction, path: str) -> dict[str, Any]:
@@ -64,10 +64,15 @@ def _task(data: dict[str, Any], batch_key: Any, protect: Any, remove: Any, repli
     return task
 
 
-def fit(data: dict[str, Any], path: str, device: str | None, method: str, paper: Any, **given: Any) -> dict[str, Any]:
+def fit(
+    data: dict[str, Any], path: str, device: str | None, method: str, paper: Any, save_labels: str | None, **given: Any
+) -> dict[str, Any]:
     options = Options(method=_method(method, paper), keep_model=True, **given)
     task = _task(data, options.batch_key, options.protect, options.remove, options.replicates)
-    return _saved(Correction.fit(task.data, options, device), path)
+    correction = Correction.fit(task.data, options, device)
+    if save_labels is not None:
+        correction = correction.with_labels(task.data, task.adata.obs[save_labels], device)
+    return _saved(correction, path)
 
 
 def load(path: str, copy_to: str) -> dict[str, Any]:
@@ -75,8 +80,10 @@ def load(path: str, copy_to: str) -> dict[str, Any]:
 
 
 def predict(data: dict[str, Any], path: str, device: str | None, **design: Any) -> dict[str, Any]:
-    (task := _task(data, **design)).deliver(Correction.load(path), device)
-    return _result(task.adata)
+    task, correction = _task(data, **design), Correction.load(path)
+    correction.check_known(task.design)
+    task.deliver(task.mapped(correction, device), device)
+    return _result(task.adata, data["columns"])
 
 
 def adapt(data: dict[str, Any], path: str, device: str | None, **design: Any) -> dict[str, Any]:

@@ -15,10 +15,12 @@ from .._core.scale import Scale
 from .._method.basis import Basis
 from .._method.bulk.model import BulkPart, KeyEffect
 from .._method.cells.model import CellPart
-from .._method.model import Anchors, ResidualModel
+from .._method.mapping.labels import Labeller
+from .._method.model import ResidualModel
 from .._method.study import Part
 from .._paper.model import PaperModel
 from . import cells
+from . import reference as references
 from .frozen.route import OldRoute
 
 Document = dict[str, Any]
@@ -66,7 +68,8 @@ def _describe_residual(model: ResidualModel) -> Document:
         "keeps_zeros": model.keeps_zeros,
         "hides": model.hides,
         "strength": model.strength,
-        "anchors": model.anchors and vars(model.anchors),
+        "reference": model.reference and references.describe(model.reference),
+        "labeller": model.labeller and vars(model.labeller),
         "parts": [_describe_part(part) for part in model.parts],
     }
 
@@ -77,7 +80,8 @@ def _residual(
     batch_keys: list[str],
     protect: list[Document],
     remove: list[Document],
-    anchors: Document | None,
+    reference: Document | None,
+    labeller: Document | None = None,
     parts: list[Document],
     **entries: Any,
 ) -> ResidualModel:
@@ -85,7 +89,8 @@ def _residual(
     return ResidualModel(
         scale=_scale(**scale),
         coding=coding,
-        anchors=None if anchors is None else Anchors(**anchors),
+        reference=None if reference is None else _built(reference, references.BUILDERS),
+        labeller=None if labeller is None else Labeller(**labeller),
         parts=[_built(part, {"bulk": _bulk, "cells": cells.build, "format_2": OldRoute}) for part in parts],
         **entries,
     )

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 from anndata import AnnData
 
-from .._anndata.inputs import Names, check_annotated, design_of, feature_kinds
+from .._anndata.inputs import Names, check_annotated, design_of, feature_kinds, obs_columns
 from .._core.columns import as_names, nested
 from .._core.design import Design
 from .._core.files import PathLike
@@ -65,6 +65,7 @@ def confounded(
     model: Any = None,
     hide: bool = False,
     strength: float = 1.0,
+    save_labels: str | None = None,
 ) -> AnnData | None:
     """Remove batch effects from the genes, and compute a batch-free embedding.
 
@@ -130,6 +131,8 @@ def confounded(
     strength
         How readily a gap between batches of cells counts as technical. Near 0 little moves, and a large one nears
         `composition="same"`.
+    save_labels
+        An obs column of labels, such as cell types, that the saved model is to give to the samples mapped onto it.
 
     Returns
     -------
@@ -141,6 +144,8 @@ def confounded(
         The embedding, for `scanpy.pp.neighbors(use_rep=...)`.
     `obs[key_added + "_support"]`
         From 0 to 1: how well other batches cover the sample's state.
+    `obs[labels + "_predicted"]`, `obs[labels + "_confidence"]`
+        With a `model` that was saved with labels. The confidence is low for a type that the reference lacks, too.
     `var[key_added + "_change"]`, `var[key_added + "_skipped"]`
         The root mean square of a gene's change on the log scale, and whether the gene was left as it is.
     `uns[key_added]`
@@ -215,11 +220,11 @@ def confounded(
                 "hide",
                 "strength",
             ),
+            save_labels=save_labels,
         )
         correction, device = correction_from(model, device, [out, save_model])
         task = task_for(design_for(correction, adata, options))
-        if len(correction.unknown(task.design)):
-            correction = correction.adapted(task.data, device, composition)
+        correction = task.mapped(correction, device, composition)
         return task.deliver(
             correction, device, model=Path(model).name if isinstance(model, str | os.PathLike) else "an estimator"
         )
@@ -227,7 +232,12 @@ def confounded(
     task = task_for(design_of(adata, batch_key, protect, remove, replicates))
     if options.paper and task.genes and out is None:
         check_memory(task.data.matrix, dense=True)
+    given = None if save_labels is None else obs_columns(adata, save_labels).iloc[:, 0]
+    if given is not None and save_model is None:
+        raise ValueError(f"{arg('save_labels')} goes into the model's file. Name that with {arg('save_model')}.")
     correction = Correction.fit(task.data, options, device)
+    if given is not None:
+        correction = correction.with_labels(task.data, given, device)
     if correction.diagnostics["effect_found"] and not task.design.bridges():
         _warn_of_nested_columns(adata.obs, task.design)
     return task.deliver(correction, device)

@@ -11,12 +11,14 @@ import scipy.sparse as sp
 from anndata import AnnData
 from joblib import Parallel, delayed, effective_n_jobs
 
-from .. import _rbridge
+from .. import __version__, _rbridge
+from .._anndata.entries import entry_of
 from .._anndata.inputs import Names, matrix_of, obs_columns
 from .._core.columns import as_names, labels
 from .._core.design import Design
 from .._core.design_checks import check_batches
 from .._core.files import PathLike
+from .._core.formula import columns_of
 from .._core.matrix import stored_values
 from .._core.messages import listed, log, progress, require, warn
 from .._core.spelling import arg
@@ -59,6 +61,12 @@ def truth_of(adata: AnnData, target: str, settings: dict[str, Any]) -> np.ndarra
     known, keys = np.flatnonzero(~np.isnan(truth)), [settings[key] for key in ("stratify_key", "batch_key", "hold_out")]
     if target in (*keys, *settings["covariates"]):
         raise ValueError(f"{target!r} is the label, so it can't also be a feature or a grouping.")
+    entry = entry_of(adata, settings["layer"]) if settings["layer"] else None
+    if entry and target in columns_of(list(entry["params"].get("protect", ()))):
+        raise ValueError(
+            f"The layer {settings['layer']!r} was corrected with {target!r} protected, which writes the label into "
+            f"the values. Study the raw ones, with {arg('correct')}."
+        )
     check_complete(adata, known, [*settings["covariates"], *keys])
     if settings["correct"]:
         check_batches(settings["batch_key"], labels(adata.obs[settings["batch_key"]].iloc[known]))
@@ -200,6 +208,8 @@ def lasso_study(
     if store and plans:
         places = (matrix.indices.astype(np.int64), matrix.indptr.astype(np.int64)) if sp.issparse(matrix) else ()
         design = samples.covariates.assign(_batch=samples.batch, _held=groups).to_csv()
+        if correct == "confounded":
+            settings["correction"] = __version__  # whose method another release may change
         settings["data"] = _digest(matrix.shape, *stored_values(matrix), *places, design)
         store.begin(settings, {name: _digest(np.nan_to_num(truth, nan=-1)) for name, (truth, _) in plans.items()})
     for name, (truth, splits) in plans.items():

@@ -1,5 +1,7 @@
 """Carry labels from a reference to samples that were mapped onto it."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import torch
@@ -92,14 +94,14 @@ def transfer_labels(query: AnnData, reference: AnnData, label_key: str, *, use_r
         embedding_of(reference, use_rep),
     )
     key, voters = use_rep.removeprefix("X_"), given.codes >= 0
-    entry = entry_of(query, key)
-    if points.shape[1] != known.shape[1] or (
-        entry and "model" not in entry["params"] and not _fitted_together(query, reference, key)
-    ):
+    if points.shape[1] != known.shape[1] or not _share_a_space(entry_of(query, key), entry_of(reference, key)):
         call = phrase(
             "pp.confounded(query, model=...)", cli="confounded correct --model", r="confounded(query, model = ...)"
         )
-        raise ValueError(f"The query's embedding doesn't lie in the reference's space. Map it first, with {call}.")
+        raise ValueError(
+            f"The query's embedding doesn't lie in the reference's space. Map it with {call}, onto "
+            " the model that was saved from this very fit of the reference."
+        )
     if not voters.any():
         raise ValueError(f"No sample of the reference has a {label_key!r}. Name the column that holds its labels.")
     vote = KNeighborsClassifier(min(novelty.NEIGHBOURS, int(voters.sum()) // 10 + 1), weights="distance").fit(
@@ -116,7 +118,11 @@ def transfer_labels(query: AnnData, reference: AnnData, label_key: str, *, use_r
     query.obs = query.obs.assign(**columns)
 
 
-def _fitted_together(query: AnnData, reference: AnnData, key: str) -> bool:
-    """Whether both are parts of one corrected AnnData."""
-    first, second = (entry_of(adata, key) for adata in (query, reference))
-    return bool(first and second and first["diagnostics"]["batches"].equals(second["diagnostics"]["batches"]))
+def _share_a_space(query: dict[str, Any] | None, reference: dict[str, Any] | None) -> bool:
+    """From the two `uns` entries, where they tell. Those of earlier releases name no space."""
+    if query is None or reference is None:
+        return query is None or "model" in query["params"]
+    first, second = query["diagnostics"], reference["diagnostics"]
+    if "space" in first or "space" in second:
+        return first.get("space") == second.get("space")
+    return "model" in query["params"] or first["batches"].equals(second["batches"])

@@ -9,11 +9,12 @@ from torch import Tensor
 
 from ..._core.model import Findings
 from ..._numerics import blocks
-from ..._numerics.linalg import eye, gram_inverse, principal_axes
+from ..._numerics.linalg import eye, gram_inverse, principal_axes, product
 from ..._numerics.pieces import by_columns, group_means
 from ..._numerics.threads import each
 from .. import settings
 from ..basis import Basis
+from ..privacy import blended
 from ..study import Study
 from . import spread
 from .floor import floors_of
@@ -159,10 +160,8 @@ def _no_basis(logs: Tensor) -> Basis:
 
 
 def _basis(part: BulkPart, study: Study, genes: Tensor) -> Basis:
-    """The principal axes of the corrected `genes`, unless the embedding's space is given."""
+    """The principal axes of the corrected `genes`."""
     logs = study.samples.logs
-    if study.space is not None:
-        return study.space.basis
     if study.options.use_rep is not None:
         every = torch.arange(logs.shape[1], device=logs.device)
         return Basis(genes=every, centre=torch.zeros_like(logs[0]), axes=eye(len(every), logs))
@@ -178,4 +177,4 @@ def _basis(part: BulkPart, study: Study, genes: Tensor) -> Basis:
     logs.sub_(centre).nan_to_num_().mul_(is_used)
     rank = min(study.options.n_comps or settings.RANK, len(logs) - 1, len(genes))
     axes = principal_axes(logs, rank, study.generator)
-    return Basis(genes=genes, centre=centre[genes], axes=axes[genes])
+    return Basis(genes=genes, centre=centre[genes], axes=blended(axes[genes], product(logs, axes)))

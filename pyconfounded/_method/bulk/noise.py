@@ -41,12 +41,17 @@ class Noise:
             return residuals[:: -(-model.dof // settings.NOISE_ROWS)], residuals.square().mean(dim=0), coverage
 
         residuals, variances, coverage = profiles.by_genes(read)
-        trend = trend_basis(profiles.level)
+        return cls.of(residuals, variances, coverage, profiles.level, model.dof)
+
+    @classmethod
+    def of(cls, residuals: Tensor, variances: Tensor, coverage: Tensor, level: Tensor, dof: int) -> "Noise":
+        """From some of `dof` independent residuals. `coverage` is each gene's share of values that aren't missing."""
+        trend = trend_basis(level)
         count, genes = residuals.shape
         folds = min(count, settings.FOLDS)
         rank = min(count + count // -folds, settings.RANK, genes // 3)
         along, outside = _held_out_variances(residuals, trend, coverage, folds=folds, rank=rank)
-        sd = moderated(variances, model.dof * float(coverage.mean())).sqrt()
+        sd = moderated(variances, dof * float(coverage.mean())).sqrt()
         axes = _axes(residuals, sd, trend, rank)
         return cls(sd=sd, axes=axes, variances=along.clamp_min(outside), outside=outside, trend_terms=trend.shape[1])
 

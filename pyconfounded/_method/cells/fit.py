@@ -1,6 +1,6 @@
 """The steps of the cell model's fit."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -11,27 +11,24 @@ from torch.nn.functional import pad
 from ..._core.coding import DesignMatrix
 from ..._core.model import Findings
 from ..._core.sampling import FEWEST_ROWS, FIT_VALUES, covering_sample
-from ..._numerics.linalg import eye, gram_inverse
-from ..._numerics.pieces import by_blocks, least_positive
+from ..._numerics.linalg import eye
+from ..._numerics.pieces import by_blocks
 from ..._numerics.threads import each
 from .. import settings
 from ..hide.model import Hider
-from ..study import Samples, Study
+from ..study import Study
 from ..target import Target
 from .evidence import Evidence, linked_target
 from .findings import coverage, findings_of
-from .genes import GeneFit
-from .mixture import k_means
 from .model import CellPart, MainKind
 from .projection import Projection
 from .runs import Runs
 from .state import Aligner, Placed
 from .sums import Sums
+from .terms import Summing, gene_clusters, standardising, usual_molecule, with_terms
 
 STATE_VALUES = 2**25  # past this, the state comes from the most variable genes alone
 FEWEST_STATE_GENES = 2000
-SUM_VALUES = 2**27  # bounds batches x clusters x genes
-SAME = 1e6  # the strength that `composition="same"` stands for
 
 
 def fit_cells(study: Study) -> tuple[CellPart, list[Findings]]:
@@ -40,15 +37,15 @@ def fit_cells(study: Study) -> tuple[CellPart, list[Findings]]:
     runs = Runs(batch)
     design = study.design[order]
     is_reference = combinations[:, 0] == (-1 if study.reference is None else study.reference)
-    strength = SAME if study.options.composition == "same" else max(study.options.strength, 1 / SAME)
 
     main_kind = _main_kind(study)
     projection = _projection(study, order, runs, main_kind)
-    evidence = Evidence.of(projection, runs, strength=strength, is_reference=is_reference)
+    evidence = Evidence.of(projection, runs, strength=study.options.odds, is_reference=is_reference)
     axes, points, shift = projection.embedded(evidence.technical, runs)
     own_share = 0 if projection.is_embedding else 1 / projection.outside_dimensions
     del projection
     aligner = Aligner.fit(points, design, runs, evidence, shift=shift, own_share=own_share, generator=study.generator)
+    aligner = aligner.with_mover(points, design, runs, study.generator)
     placed = aligner(points, design, runs)
 
     own, others = coverage(placed.members, runs, evidence.target)
@@ -61,7 +58,7 @@ def fit_cells(study: Study) -> tuple[CellPart, list[Findings]]:
         main_kind=main_kind,
         aligner=aligner,
         cover=(others / (settings.COVERED * own).clamp_min(1e-9)).clamp_max(1),
-        into=_into(placed.state[order.argsort()], study),
+        into=_into(placed.state, study),
     )
     absent = torch.zeros_like(study.skipped)
     if study.options.fits_genes and (evidence.target.moves.any() or design.removed.shape[1]):
@@ -75,7 +72,7 @@ def fit_cells(study: Study) -> tuple[CellPart, list[Findings]]:
     return part, [replace(key, absent=absent) for key in findings_of(part, placed, runs, evidence, order)]
 
 
-def _kinds(study: Study) -> list[Tensor]:
+def kinds_of(study: Study) -> list[Tensor]:
     """The genes of each kind of feature that are corrected, the commonest kind first."""
     genes = (~study.skipped).nonzero()[:, 0]
     if study.options.feature_kinds is None:
@@ -85,7 +82,7 @@ def _kinds(study: Study) -> list[Tensor]:
 
 
 def _main_kind(study: Study) -> MainKind | None:
-    kinds = _kinds(study)
+    kinds = kinds_of(study)
     if len(kinds) < 2 or not study.has_floor:
         return None
     logs = study.read(study.row_blocks()[0]).dense().logs[:, kinds[0]]
@@ -96,14 +93,12 @@ def _main_kind(study: Study) -> MainKind | None:
 
 
 def _projection(study: Study, order: Tensor, runs: Runs, main_kind: MainKind | None) -> Projection:
-    if study.space is not None:
-        genes = study.space.basis.genes
-    elif study.options.use_rep is not None or study.skipped.all():
+    if study.options.use_rep is not None or study.skipped.all():
         genes = torch.arange(len(study.skipped), device=order.device)
     else:
-        genes = _kinds(study)[0] if study.embedding_genes is None else study.embedding_genes.nonzero()[:, 0]
+        genes = kinds_of(study)[0] if study.embedding_genes is None else study.embedding_genes.nonzero()[:, 0]
     most = max(STATE_VALUES // len(order), FEWEST_STATE_GENES)
-    if study.space is None and len(genes) > most:
+    if len(genes) > most:
         genes = genes[_variances(study, genes).topk(most).indices.sort().values]
 
     def read(rows: slice) -> tuple[Tensor]:
@@ -131,18 +126,11 @@ def _variances(study: Study, genes: Tensor) -> Tensor:
 
 
 def _into(states: Tensor, study: Study) -> Tensor:
-    """Onto the reference's embedding, if there is one, whose cells come first. Otherwise the leading dimensions.
-
-    Those that are hardly larger than the last fade, as it is chance which of them made the cut.
-    """
-    if study.space is None:
-        variances = states.var(dim=0) + 1e-30
-        fading = (1 - (0.98 * variances.amin() / variances).pow(settings.FADE)).sqrt()
-        into = eye(states.shape[1] + 1, states)[:, :-1]
-        return into if study.options.use_rep else (into * fading)[:, : study.options.n_comps]
-    known = study.space.points
-    own = pad(states[: len(known)], (0, 1), value=1)
-    return gram_inverse(own) @ (own.T @ known)
+    """The leading dimensions. Those that are hardly larger than the last fade, as chance put them before the cut."""
+    variances = states.var(dim=0) + 1e-30
+    fading = (1 - (0.98 * variances.amin() / variances).pow(settings.FADE)).sqrt()
+    into = eye(states.shape[1] + 1, states)[:, :-1]
+    return into if study.options.use_rep else (into * fading)[:, : study.options.n_comps]
 
 
 def _strata(design: DesignMatrix, runs: Runs) -> Tensor:
@@ -152,65 +140,24 @@ def _strata(design: DesignMatrix, runs: Runs) -> Tensor:
     return pad(shares[:, is_nested], (0, 1)).unique(dim=0, return_inverse=True)[1]
 
 
-@dataclass
-class _Summing:
-    """The fit's work on each block of cells."""
-
-    part: CellPart
-    genes: Tensor
-    origin: Tensor  # of the states
-    molecule: float | None  # the usual one, for values with a floor
-
-    def __call__(self, samples: Samples) -> Sums:
-        part, design = self.part, samples.design
-        batch = part.batch_of(design)
-        layout, logs = samples.layout.stored(samples.logs)
-        states = part.place(logs, layout, design, batch).state
-        unit = part.aligner.mixture.variance**0.5
-        features = torch.cat([(states - self.origin) / unit, design.covariates, design.removed], dim=1)
-        own = layout.among(self.genes)
-        values = logs.clone() if self.molecule is None else logs.clamp_min(0).expm1_()
-        values.masked_fill_(own.gene == len(self.genes), 0)
-        members = part.gene_members(states)
-        return Sums.of(
-            values, own.without_others(), members, design.indicators, features, batch, molecule=self.molecule
-        )
-
-
 def _with_gene_terms(
     part: CellPart, study: Study, placed: Placed, runs: Runs, evidence: Evidence, target: Target, stratum: Tensor
 ) -> tuple[CellPart, Tensor]:
     """Also gives a mask of the genes that some batch lacks."""
-    kinds = _kinds(study)
+    kinds = kinds_of(study)
     genes = torch.cat(kinds)
     absent = torch.zeros_like(study.skipped)
     if not len(genes):
         return part, absent
-    batches = len(part.combinations)
-    clusters = min(len(part.aligner.mixture.centres), settings.RANK, max(SUM_VALUES // (batches * len(genes)), 4))
-    part = replace(part, gene_centres=k_means(placed.state, clusters, study.generator))
-
-    some = study.read(slice(None, None, len(study.row_blocks()))).dense().logs[:, genes].nan_to_num()
-    molecule = float(least_positive(some, 1).median().expm1().nan_to_num(posinf=1)) if study.has_floor else None
-    summed = _Summing(part, genes, origin=placed.state.mean(dim=0), molecule=molecule)
-
-    share = float(runs.sizes @ evidence.share / (runs.sizes @ evidence.target.moves.float() + 1e-9))
-    fit = GeneFit(
-        sums=Sums.total(study.stream(summed), batches),
-        target=target,
-        strata=[(stratum == code).nonzero()[:, 0] for code in stratum.unique()],
-        factors=evidence.factors,
-        is_reference=part.combinations[:, 0] == (-1 if study.reference is None else study.reference),
-        belief=share / (share + settings.FAINT_SHARE),
-        strength=evidence.strength,
-        removed_columns=study.design.removed.shape[1],
+    part = replace(part, gene_centres=gene_clusters(part, placed.state, len(genes), study.generator))
+    some = study.read(slice(None, None, len(study.row_blocks())))
+    molecule = usual_molecule(some, genes) if study.has_floor else None
+    summing = Summing(
+        genes, standardising(placed.state.mean(dim=0), part.aligner.mixture.variance**0.5), molecule, part
     )
-    columns = torch.arange(len(genes), device=genes.device).split([len(kind) for kind in kinds])
-    if not study.has_floor:
-        return replace(part, terms=[fit.shifts(*pair) for pair in zip(kinds, columns, strict=True)]), absent
-    terms = [fit.rates(*pair, keeps_totals=study.is_counts) for pair in zip(kinds, columns, strict=True)]
-    absent[genes] = fit.sums.absent().any(dim=0)
-    return replace(part, terms=terms), absent
+    sums = Sums.total(study.stream(summing), len(part.combinations))
+    absent[genes] = sums.absent().any(dim=0) & study.has_floor
+    return with_terms(part, sums, kinds, study, evidence, runs.sizes, target, stratum), absent
 
 
 def _hider(study: Study, order: Tensor, placed: Placed, runs: Runs, target: Target) -> Hider:

@@ -19,6 +19,11 @@ from .runs import Runs, WholeTiles
 from .state import Aligner, Placed
 
 
+def rescaled(logs: Tensor, layout: Layout, log_scale: Tensor) -> Tensor:
+    """With each cell's linear values multiplied."""
+    return logs.clamp_min(0).expm1_().mul_(layout.of_rows(log_scale.exp())).log1p_()
+
+
 @dataclass
 class MainKind:
     """Beside antibodies or other features, the genes are normalised on their own before they give the state."""
@@ -48,10 +53,12 @@ class CellPart:
     gene_centres: Tensor | None = None  # the coarser clusters that the genes have levels for
     terms: list[GeneTerms] | None = None
     hider: Hider | None = None
+    log_scale: Tensor | None = None  # batches: takes mapped cells to the total that the reference was normalised to
 
     @property
     def corrects(self) -> bool:
-        return self.hider is not None or any(bool(kind.changes.any()) for kind in self.terms or [])
+        is_rescaled = self.log_scale is not None
+        return is_rescaled or self.hider is not None or any(bool(kind.changes.any()) for kind in self.terms or [])
 
     @property
     def is_sparse(self) -> bool:
@@ -78,6 +85,10 @@ class CellPart:
         weights = 0.5 ** torch.arange(given.shape[1], device=given.device)
         return ((given[:, None] == self.combinations) * weights).sum(dim=2).argmax(dim=1)[code]
 
+    def stored(self, samples: Samples, batch: Tensor) -> tuple[Stored, Tensor]:
+        layout, logs = samples.layout.stored(samples.logs)
+        return layout, logs if self.log_scale is None else rescaled(logs, layout, self.log_scale[batch])
+
     def place(self, logs: Tensor, layout: Stored, design: DesignMatrix, batch: Tensor) -> Placed:
         """On a CPU every product has one shape, so that other cells can't change how a cell's values round."""
         points = self.axes.of_stored(logs if self.main_kind is None else self.main_kind(logs, layout), layout)
@@ -100,7 +111,7 @@ class CellPart:
 
     def __call__(self, samples: Samples, given: Tensor, *, genes: bool) -> Corrected:
         batch = self.batch_of(samples.design)
-        layout, stored = samples.layout.stored(samples.logs)
+        layout, stored = self.stored(samples, batch)
         placed = self.place(stored, layout, samples.design, batch)
         logs = samples.logs
         if genes and self.hider is not None:

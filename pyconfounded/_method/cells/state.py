@@ -77,17 +77,21 @@ class Aligner:
         self = cls(shift, kept_slopes, removed_slopes, mixture, weight, stretch=shift[:, :, None] * shift[:, None] * 0)
         if not weight.any():
             return self
+        stretch = _transport(self._residuals(self._aligned(points, design, runs)), runs, evidence.target.mix)
+        return replace(self, stretch=weight[:, None, None] * stretch)
 
-        def aligned(model: "Aligner") -> Tensor:
-            return model(points, design, runs).state - _kept_effect(design, kept_slopes)
-
-        stretch = _transport(self._residuals(aligned(self)), runs, evidence.target.mix)
-        self = replace(self, stretch=weight[:, None, None] * stretch)
-        states = aligned(self)
-        members = mixture.members(states)
+    def with_mover(self, points: Tensor, design: DesignMatrix, runs: Runs, generator: torch.Generator) -> "Aligner":
+        if not self.weight.any():
+            return self
+        states = self._aligned(points, design, runs)
+        members = self.mixture.members(states)
         counts = runs.sums(members) + 0.05
         composition = (members @ (counts / counts.sum(dim=0)).T).log()
-        return replace(self, mover=adversary.train(self._standardised(states), runs, composition, weight, generator))
+        mover = adversary.train(self._standardised(states), runs, composition, self.weight, generator)
+        return replace(self, mover=mover)
+
+    def _aligned(self, points: Tensor, design: DesignMatrix, runs: Runs) -> Tensor:
+        return self(points, design, runs).state - _kept_effect(design, self.kept_slopes)
 
 
 def _kept_effect(design: DesignMatrix, slopes: Tensor) -> Tensor:

@@ -1,10 +1,18 @@
 """Turn a document of format 2 into one of format 3, which carries each of its routes as one part."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
 
+from ..._core.coding import DesignMatrix
+from ..._core.floors import floor_of
 from ..._method.family import drops_out
+from ..._method.mapping.reference import Reference
+from ..._method.privacy import shared_rows
+from ..._method.study import Samples
+from ..._numerics.indicators import Indicators
+from ..reference import describe
 from .route import OldRoute
 
 Document = dict[str, Any]
@@ -29,16 +37,24 @@ def _term(column: Document) -> Document:
     }
 
 
-def _anchors(old: Document | None, first: OldRoute) -> Document | None:
-    if old is None:
+def _reference(old: Document, first: OldRoute, family: str) -> Document | None:
+    """Aggregates of the samples that it held, which go."""
+    anchors = old.get("anchors")
+    if anchors is None:
         return None
-    return {
-        "logs": old["values"],
-        "groups": old["groups"],
-        "covariates": old["amounts"],
-        "log_library_size": old["depth"],
-        "points": first.basis(old["values"]) if old.get("points") is None else old["points"],
-    }
+    logs = anchors["values"]
+    design = replace(
+        DesignMatrix.empty(len(logs), logs.device),
+        indicators=Indicators.of(anchors["groups"]),
+        covariates=anchors["amounts"],
+        removed=logs.new_zeros(len(logs), len(old["remove"])),
+    )
+    rows = torch.as_tensor(shared_rows(design.indicators.places.numpy()))
+    points = first.basis(logs) if anchors.get("points") is None else anchors["points"]
+    has_floor = old["scale"]["name"] != "log" or floor_of(logs.numpy()) == 0
+    genes = [(~old["skipped"]).nonzero()[:, 0]]
+    samples = Samples(logs, design, anchors["depth"])[rows]
+    return describe(Reference.of(samples, points[rows], first, genes, family=family, has_floor=has_floor))
 
 
 def _family(old: Document, first: OldRoute) -> str:
@@ -64,7 +80,7 @@ def _residual_model(old: Document) -> Document:
         "family": family,
         "composition": {"bulk": "auto", "cells": "same" if composition == "same" else "different"}[family],
         "keeps_zeros": old.get("keeps_zeros", False),
-        "anchors": _anchors(old.get("anchors"), first),
+        "reference": _reference(old, first, family),
         "parts": [
             {
                 "kind": "format_2",

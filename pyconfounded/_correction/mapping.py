@@ -1,0 +1,67 @@
+"""Make a model ready for data that it wasn't fitted on."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from .._apply.passes import over_blocks
+from .._core.columns import labels
+from .._core.design import Design
+from .._core.devices import DeviceChoice
+from .._core.genes import GeneMatch
+from .._core.lazy import stored_count
+from .._core.model import Fit
+from .._core.options import Options
+from .._core.sampling import Sample, cell_sample_size, sample_size
+from .._method.mapping import adapt
+from .._method.model import ResidualModel, in_key_order
+from .._numerics import blocks
+from .data import Data
+
+CHECKED_ROWS = 2000  # of known batches, to see that they are the known ones
+NEW = " (new)"
+
+
+def unknown_rows(model: ResidualModel, design: Design, *, alone: bool) -> np.ndarray:
+    """Of batches that the model hasn't learnt: those of one sample, or the others."""
+    rows = model.unknown(design)
+    if not len(rows):
+        return rows
+    batch = design[rows].combined().codes
+    return rows[(np.bincount(batch)[batch] == 1) == alone]
+
+
+def learnt(
+    model: ResidualModel, data: Data, rows: np.ndarray, match: GeneMatch, choice: DeviceChoice, composition: str
+) -> tuple[ResidualModel, Fit]:
+    """With the batches of these rows."""
+    if model.reference is None:
+        raise ValueError("The model holds nothing to map new batches onto. Fit it again, and save it.")
+    size = sample_size(data.design[rows], data.matrix.shape[1])
+    if model.family == "cells" and not len(match.missing):
+        size = cell_sample_size(data.design[rows], stored_count(data.matrix) / len(data.design))
+    sample = data.sample(size, Options(random_state=model.seed), among=rows)
+    model.check_values(sample.matrix)
+    over_all = partial(over_blocks, data.matrix, data.design, model.skipped.device, choice)
+    return adapt.adapt(model, sample, match, composition, over_all)
+
+
+def namesakes(model: ResidualModel, data: Data, match: GeneMatch) -> list[str]:
+    """The batches that have the name of a known one, and can't be it."""
+    known = np.setdiff1d(np.arange(len(data.design)), model.unknown(data.design))
+    if model.reference is None or not len(known):
+        return []
+    size = min(CHECKED_ROWS, blocks.stream_rows(data.matrix.shape, stored_count(data.matrix)))
+    sample = Sample.read(data.matrix, data.design, size=size, seed=model.seed, among=known)
+    model.check_values(sample.matrix)
+    return adapt.namesakes(model, sample, match)
+
+
+def renamed(model: ResidualModel, data: Data, names: list[str]) -> Data:
+    """With these batches' first key marked as new."""
+    batch = data.design.batch.copy()
+    key = in_key_order(data.design, model.coding.batch_keys).batch.columns[0]
+    given = np.asarray(labels(batch[key]), object)
+    batch[key] = np.where(data.design.combined().isin(names), given + NEW, given)
+    return replace(data, design=replace(data.design, batch=batch))

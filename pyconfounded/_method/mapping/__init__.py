@@ -1,0 +1,1 @@
+"""Map new batches onto a fitted model, from aggregates that hold no sample."""

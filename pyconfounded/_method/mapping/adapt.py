@@ -1,0 +1,69 @@
+"""Learn new batches, and notice those that only share a name with a known one."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+
+from ..._core.floors import floor_of
+from ..._core.genes import GeneMatch
+from ..._core.model import Fit
+from ..._core.options import Options
+from ..._core.sampling import Sample
+from ..._core.upload import upload
+from ..fit import Pass, study_of
+from ..model import ResidualModel, as_one_key
+from ..study import Samples
+from .cells import CellReference
+
+
+def adapt(
+    model: ResidualModel, sample: Sample, match: GeneMatch, composition: str, over_all: Pass
+) -> tuple[ResidualModel, Fit]:
+    """The model with a further part, for the batches of `sample`."""
+    assert model.reference is not None
+    summary = model.reference.summary
+    composition = model.composition if composition == "auto" else composition
+    options = Options(composition=composition, strength=model.strength, random_state=model.seed)
+    sample = replace(
+        sample, matrix=match.to_model(sample.matrix), design=as_one_key(sample.design, model.coding.batch_keys)
+    )
+    study = study_of(
+        sample,
+        model.scale,
+        model.coding,
+        options,
+        model.skipped.device,
+        over_all=partial(over_all, match=match),
+        prepare=partial(as_one_key, keys=model.coding.batch_keys),
+        skipped=model.skipped,
+        missing=match.missing,
+        first_levels=[""] * isinstance(summary, CellReference),  # no label is blank, so the reference can be
+    )
+    if isinstance(summary, CellReference):
+        study.has_floor = summary.molecule is not None
+    elif model.scale.name == "log":
+        study.has_floor = floor_of(study.samples.logs.cpu().numpy()) == 0
+    part, found = summary.mapped(study)
+    absent = [] if found.absent is None else found.absent.nonzero()[:, 0].tolist()
+    fit = Fit([found], part.corrects, absent=absent)
+    return replace(model, parts=[*model.parts, part]), fit
+
+
+def namesakes(model: ResidualModel, sample: Sample, match: GeneMatch) -> list[str]:
+    """Those of the sample's batches, all known by name, that can't be the known ones."""
+    assert model.reference is not None
+    matrix, design = match.to_model(sample.matrix), model.code(sample.design)
+    batch = sample.design.combined()
+    found = []
+    for code, name in enumerate(batch.categories):
+        rows = np.flatnonzero(batch.codes == code)
+        own = design[torch.as_tensor(rows, device=design.part.device)]
+        values, layout = upload(matrix, rows, design.part.device, sparse=model.is_sparse, missing=match.missing)
+        part = model.parts[int(own.part[0])]
+        given = Samples.of(values, layout, replace(own, batch=own.batch[:, : len(part.levels)]), model.scale)
+        corrected = part(given, values, genes=True)
+        if model.reference.is_other_batch(given, replace(given, logs=corrected.logs), corrected.embedding.nan_to_num()):
+            found.append(name)
+    return found

@@ -1,0 +1,71 @@
+"""What a model keeps of its corrected samples, for mapping."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..._numerics.pieces import group_means
+from .. import settings
+from ..bulk.model import BulkPart
+from ..cells.model import CellPart
+from ..privacy import shared_rows
+from ..study import Part, Samples
+from .bulk import BulkReference
+from .cells import CellReference
+
+ROWS = {"bulk": (200, 1500), "cells": (1000, 6000)}  # the fewest and the most that are summarised
+VALUES = 2**24
+
+
+@dataclass
+class Reference:
+    summary: BulkReference | CellReference
+    left: float | None  # the largest mean square that a fitted batch's `unexplained` mean has, or could have by chance
+
+    @classmethod
+    def of(
+        cls, corrected: Samples, points: Tensor, part: Part, kinds: list[Tensor], *, family: str, has_floor: bool
+    ) -> "Reference":
+        """`points` are the embedding, or a `CellPart`'s states. Samples of unknown batches have no batch keys."""
+        summary: BulkReference | CellReference
+        if family == "bulk":
+            skipped = corrected.logs.new_ones(corrected.logs.shape[1]).bool().index_fill_(0, torch.cat(kinds), False)
+            summary = BulkReference.of(corrected, part.basis, skipped, part if isinstance(part, BulkPart) else None)
+        else:
+            fitted = part if isinstance(part, CellPart) else None
+            axes = part.basis if fitted is None else fitted.axes
+            summary = CellReference.of(corrected, points, axes, kinds, has_floor=has_floor, fitted=fitted)
+            points = torch.addmm(summary.into[-1], points, summary.into[:-1])
+        if not corrected.design.batch.shape[1]:
+            return cls(summary, left=None)
+        batch = corrected.design.batch.unique(dim=0, return_inverse=True)[1]
+        means = group_means(summary.unexplained(corrected, points).nan_to_num_(), batch)
+        return cls(summary, left=float((means.square().mean(dim=1) + 1 / batch.bincount()).amax()))
+
+    def is_other_batch(self, given: Samples, corrected: Samples, embedding: Tensor) -> bool:
+        """Whether some samples can't be of the batch that they were corrected as.
+
+        Either they lack the effect that was taken out, or they end far further off than any fitted batch did.
+        """
+        before, after = (self.summary.unexplained(samples, embedding) for samples in (given, corrected))
+        count = len(after)
+        left = after.nanmean(dim=0)
+        removed = (before.nanmean(dim=0) - left).nan_to_num()
+        left = left.nan_to_num()
+        spread = (after - left).nan_to_num().square().sum(dim=0).mean() / max(count - 1, 1)
+        chance = float(spread.clamp_min(1)) / count
+        size = float(removed.square().mean())
+        lacking = -float((left * removed).mean())  # `size`, if they had none of the effect
+        doubt = (size * (chance + (self.left or 0)) / settings.OUTSIDE_DRAWS) ** 0.5
+        if lacking > size / 2 + settings.ODD_SAMPLE * doubt:
+            return True
+        return self.left is not None and float(left.square().mean()) > settings.ODD_SAMPLE**2 * (chance + self.left)
+
+
+def summarised_rows(groups: Tensor, family: str, values_per_row: float, seed: int) -> np.ndarray:
+    """Some rows, of which none is alone in its protected group. `groups` is samples x terms, of codes."""
+    count = int(np.clip(VALUES // max(values_per_row, 1), *ROWS[family]))
+    rows = np.sort(np.random.default_rng(seed).permutation(len(groups))[:count])
+    return rows[shared_rows(groups.cpu().numpy()[rows])]
