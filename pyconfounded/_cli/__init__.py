@@ -18,7 +18,9 @@ def script() -> NoReturn:
     if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:  # while libraries load, there is nothing to clear away
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     gc.disable()
-    raise SystemExit(main(own_process=True))
+    status = main(own_process=True)
+    exec("")  # Python dies of an interrupt that passed through the last `exec`, even a handled one
+    raise SystemExit(status)
 
 
 def main(argv: Sequence[str] | None = None, *, own_process: bool = False) -> int:

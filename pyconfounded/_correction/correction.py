@@ -155,6 +155,8 @@ class Correction:
             return self
         choice = data.device(device)
         model, fit = mapping.learnt(self._model_on(choice()), data, rows, self.match(data), choice, composition)
+        if model.hides:
+            warn(f"New batches are corrected as without {arg('hide')}, so a classifier can still tell them.")
         announce_adapted(fit, [name for name in model.parts[-1].levels[0] if name], self._names())
         return replace(self, model=to_device(model, "cpu"))
 

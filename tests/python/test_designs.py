@@ -174,16 +174,20 @@ def test_missing_values_stay_missing_and_out_of_the_fit(linear):
 def test_adapt_learns_a_batch_and_leaves_the_others(scale, tmp_path):
     adata = pc.datasets.simulate(450, 150, n_batches=3, scale=scale)
     batch, new = adata.obs["batch"], (adata.obs["batch"] == "batch2").to_numpy()
-    model = pc.Confounded(hide=scale == "counts").fit(adata.X[~new], batch=batch[~new])
+    model = pc.Confounded().fit(adata.X[~new], batch=batch[~new])
     old = dense(model.transform(adata.X[~new], batch=batch[~new]))
-    with pytest.raises(ValueError, match=r"not seen the batches 'batch2'.*adapt"):
-        model.transform(adata.X, batch=batch)
     model.save(tmp_path / "model")
     pc.Confounded.load(tmp_path / "model").adapt(adata.X[new], batch=batch[new]).save(tmp_path / "model")
     model = pc.Confounded.load(tmp_path / "model")
     fixed = dense(model.transform(adata.X, batch=batch))
     np.testing.assert_array_equal(fixed[~new], old)
-    assert forest_auc(adata.X, new) > 0.99
-    assert 0.25 < forest_auc(fixed, new) < 0.75
+    before, after, refitted = (np.linalg.norm(difference(x, new)) for x in (adata.X, fixed, corrected(adata)))
+    assert after < refitted + 0.1 * before < 0.6 * before
     with pytest.raises(ValueError, match=r"knows .* already"):
         model.adapt(adata.X, batch=batch)
+
+
+def test_a_model_that_hides_says_that_new_batches_still_show(counts):
+    model = pc.Confounded(hide=True).fit(counts.X, batch=counts.obs["batch"])
+    with pytest.warns(UserWarning, match="a classifier can still tell them"):
+        model.adapt(counts.X[:100], batch=["new"] * 100)

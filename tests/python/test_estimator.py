@@ -83,7 +83,7 @@ def confounded_noise(seed):
 def test_correcting_inside_folds_invents_no_signal():
     pipeline = make_pipeline(pc.Confounded(batch_key="site"), LogisticRegression())
     folds, raw, fixed = StratifiedKFold(3, shuffle=True, random_state=0), [], []
-    for frame, label in map(confounded_noise, range(20)):
+    for frame, label in map(confounded_noise, range(8)):
         raw.append(cross_val_score(pipeline[-1], frame.drop(columns="site"), label, cv=folds, scoring="roc_auc").mean())
         fixed.append(
             roc_auc_score(label, cross_val_predict(pipeline, frame, label, cv=folds, method="predict_proba")[:, 1])

@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+from helpers import corrected
 
 import pyconfounded as pc
 from pyconfounded._method.hide import decoder
@@ -109,6 +110,23 @@ def test_pieces_join_to_the_whole(seed, monkeypatch):
 def test_bulk_data_is_corrected_without_numba():
     code = "import sys, pyconfounded as pc; pc.pp.confounded(pc.datasets.bladder()); sys.exit('numba' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_the_kernels_work_though_their_cache_is_damaged(tmp_path):
+    code = "import torch; from pyconfounded._numerics import entries; entries.non_zero(torch.eye(2))"
+    cached = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", code], env=cached, check=True)
+    (index,) = tmp_path.rglob("*.nbi")
+    index.write_bytes(b"")
+    assert subprocess.run([sys.executable, "-c", code], env=cached).returncode == 0
+
+
+def test_torchs_global_settings_change_nothing_and_stay(cells, monkeypatch):
+    expected = corrected(cells)
+    monkeypatch.setattr(torch.backends, "fp32_precision", "tf32")
+    with torch.device("meta"):
+        np.testing.assert_array_equal(corrected(cells), expected)
+    assert torch.backends.cuda.matmul.fp32_precision == "tf32"
 
 
 def test_the_kernels_work_where_they_cannot_be_kept():

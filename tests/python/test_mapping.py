@@ -33,8 +33,8 @@ def test_a_query_lands_among_the_reference_which_stays_as_it_was(split):
     np.testing.assert_array_equal(again.obsm["X_confounded"], query.obsm["X_confounded"])
     np.testing.assert_array_equal(dense(reference.layers["confounded"]), dense(reference.X))
     assert path.read_bytes() == before
-    with pytest.raises(ValueError, match="not seen the batches"):
-        model.transform(query.X, batch=query.obs["batch"])
+    unlearnt = model.transform(query.X, batch=query.obs["batch"])
+    np.testing.assert_array_equal(dense(unlearnt), dense(query.layers["confounded"]))
     embedded = model.adapt(query.X, batch=query.obs["batch"]).embed(query.X, batch=query.obs["batch"])
     np.testing.assert_allclose(embedded, query.obsm["X_confounded"], atol=1e-4)
     centres = [

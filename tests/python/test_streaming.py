@@ -15,7 +15,7 @@ import pytest
 import scipy.sparse as sp
 import torch
 from dask import config
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, get_task_stream
 from helpers import dense
 
 import pyconfounded as pc
@@ -178,6 +178,12 @@ def test_a_cluster_survives_a_killed_worker(cells, tmp_path, capsys):
         with config.set({"distributed.admin.large-graph-warning-threshold": "50 kB"}):  # less than this model
             assert main(list(map(str, words))) == 0
         assert "large graph" not in capsys.readouterr().err
+        assert_same(pc.read(tmp_path / "out.zarr"), cells)
+
+        with get_task_stream(client) as tasks:
+            assert main(list(map(str, ["correct", *words[2:]]))) == 0
+        blocks = len(lazy.stream_blocks(cells.X))
+        assert sum(task["key"].startswith("_read_and_run") for task in tasks.data) == 2 * blocks  # fit, then output
         assert_same(pc.read(tmp_path / "out.zarr"), cells)
 
         model, source = Correction.load(tmp_path / "model"), partial(open_matrix, path, None)

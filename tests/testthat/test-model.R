@@ -19,6 +19,24 @@ test_that("R and Python share the file", {
   expect_error(loadModel(path), "damaged", class = "confounded_error")
 })
 
+test_that("a model labels a query by itself, and holds no sample", {
+  data <- SummarizedExperiment::SummarizedExperiment(bulk$values, colData = bulk$samples)
+  early <- data$batch != "batch2"
+  first <- suppressMessages(fitModel(data[, early], save.labels = "label"))
+  query <- suppressMessages(confounded(data[, !early], model = first))
+  expect_gt(mean(query$label_predicted == as.character(query$label)), 0.8)
+  expect_true(all(query$label_confidence >= 0 & query$label_confidence <= 1))
+  own <- SummarizedExperiment::assay(predict(first, data[, early]), "confounded")[, 1]
+  expect_length(grepRaw(writeBin(unname(own[1:3]), raw(), size = 4), serialize(first, NULL), fixed = TRUE), 0)
+})
+
+test_that("a study refuses an assay that was corrected with its label protected", {
+  data <- SummarizedExperiment::SummarizedExperiment(bulk$values, colData = bulk$samples)
+  data$outcome <- rep(c("good", "poor"), 30)
+  data <- suppressWarnings(suppressMessages(confounded(data, protect = "outcome")))
+  expect_error(lassoStudy(data, "outcome", assay.type = "confounded"), "'outcome' protected")
+})
+
 test_that("a new batch is named, and then learnt", {
   data <- SummarizedExperiment::SummarizedExperiment(bulk$values, colData = bulk$samples)
   early <- data$batch != "batch2"

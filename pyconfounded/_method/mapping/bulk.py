@@ -158,11 +158,14 @@ class BulkReference:
         centred = (scaled - gap).nan_to_num()
         if self.count < 3 or not counts.any():  # nothing tells an effect from a sample
             return gap * 0, torch.ones_like(gap)
-        gain = self._gain(centred, counts, self._stretch(gap, counts > 0))
-        unit = float(gain[counts > 0].median()) ** -2  # of the batch's variances
-        doubt = self._unshown(centred * gain) * (not is_alike) + 1 / len(scaled) + 1 / self.count
-        errors = unit * self.outside * (1 / counts.clamp_min(1e-9) + 1 / self.count)
-        return self._technical(gap, errors, unit * self.variances, doubt, is_alike=is_alike) * (counts > 0), gain
+        unshown = self._unshown(centred) * (not is_alike)
+        shown = (1 - self.axes.square() @ (self.variances * unshown)).clamp_min(min(self.outside, 1))
+        gain = self._gain(centred / shown.sqrt(), counts, self._stretch(gap, counts > 0))
+        overall = gain[counts > 0].median()
+        doubt = unshown + 1 / len(scaled) + 1 / self.count
+        errors = self.outside / overall**2 * (1 / counts.clamp_min(1e-9) + 1 / self.count)
+        biology = self._biology(gap, errors, self.variances / overall**2, doubt, is_alike=is_alike)
+        return (gap - biology * overall / gain) * (counts > 0), gain  # a gene's own gain is for its spread alone
 
     def _stretch(self, gap: Tensor, is_seen: Tensor) -> Tensor:
         """The log of how much wider the genes' levels range than the reference's, as far as the two agree."""
@@ -198,10 +201,10 @@ class BulkReference:
             return torch.zeros_like(self.variances)
         ratios = (centred @ self.axes).square().sum(dim=0) / dof / self.variances
         ratios = ratios / ratios.median().clamp_min(1e-9)
-        return (1 - ratios * (1 + (2 / dof) ** 0.5)).clamp_min(0)
+        return (1 - ratios).clamp_min(0)
 
-    def _technical(self, gap: Tensor, errors: Tensor, variances: Tensor, doubt: Tensor, *, is_alike: bool) -> Tensor:
-        """The posterior mean of e. `errors` and `variances * doubt` are z's, outside the axes and along them."""
+    def _biology(self, gap: Tensor, errors: Tensor, variances: Tensor, doubt: Tensor, *, is_alike: bool) -> Tensor:
+        """The posterior mean of z, whose variances are `errors` outside the axes, and `variances * doubt` on them."""
         level = normalize((self.kept_slopes[0] - self.kept_slopes[0].mean()) / self.sd, dim=0)
         columns = torch.cat([self.axes, self.batch_axes, level[:, None]], dim=1).double()
         gap, errors = gap.double(), errors.double()
@@ -229,4 +232,4 @@ class BulkReference:
         weights = (-(solved @ scores + totals.logdet()) / 2).softmax(dim=0)
         solved = weights @ solved
         whitened = precision * (rest + columns @ (inverse @ solved))  # the gap, times its inverse covariance
-        return (gap - columns @ (biology * solved) - errors * whitened).float()
+        return (columns @ (biology * solved) + errors * whitened).float()
