@@ -28,7 +28,8 @@ confounded(
   use.dimred = NULL,
   model = NULL,
   hide = FALSE,
-  strength = 1
+  strength = 1,
+  save.labels = NULL
 )
 }
 \arguments{
@@ -66,7 +67,7 @@ object it is a layer of the default assay, \code{"data"} unless given, or anothe
 
 \item{save.model}{A file to save the model to, for \code{\link[=loadModel]{loadModel()}} or Python.}
 
-\item{device}{\code{"cpu"} or \code{"cuda"}. The default takes a GPU if there is one.}
+\item{device}{\code{"cpu"} or \code{"cuda"}. The default takes a GPU if there is one, for a large job.}
 
 \item{seed}{A seed, which gives the numbers of Python's \code{random_state}. The default is drawn from R's generator, so
 that \code{\link[=set.seed]{set.seed()}} makes the call repeatable.}
@@ -94,6 +95,9 @@ exact.}
 
 \item{strength}{How readily a gap between batches of cells counts as technical. Near 0 little moves, and a large one
 nears \code{composition = "same"}.}
+
+\item{save.labels}{One column of labels, given as \code{batch} is, that the saved model is to give to the samples mapped
+onto it. They gain the columns \verb{<name>_predicted} and \verb{<name>_confidence}, named after that column.}
 }
 \value{
 The class of \code{x}. A matrix, data frame, \code{DGEList} or \code{EList} holds the corrected values, and the other

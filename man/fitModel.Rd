@@ -27,7 +27,8 @@ fitModel(
   skip.genes = NULL,
   n.comps = NULL,
   hide = FALSE,
-  strength = 1
+  strength = 1,
+  save.labels = NULL
 )
 
 \method{predict}{confoundedModel}(
@@ -85,7 +86,7 @@ proportions). \code{"auto"} tells them apart by the values, and says which it to
 \item{assay.type}{The assay to use. The default is \code{logcounts} if there is one, and else the first. In a \code{Seurat}
 object it is a layer of the default assay, \code{"data"} unless given, or another assay.}
 
-\item{device}{\code{"cpu"} or \code{"cuda"}. The default takes a GPU if there is one.}
+\item{device}{\code{"cpu"} or \code{"cuda"}. The default takes a GPU if there is one, for a large job.}
 
 \item{seed}{A seed, which gives the numbers of Python's \code{random_state}. The default is drawn from R's generator, so
 that \code{\link[=set.seed]{set.seed()}} makes the call repeatable.}
@@ -109,6 +110,9 @@ exact.}
 \item{strength}{How readily a gap between batches of cells counts as technical. Near 0 little moves, and a large one
 nears \code{composition = "same"}.}
 
+\item{save.labels}{One column of labels, given as \code{batch} is, that the saved model is to give to the samples mapped
+onto it. They gain the columns \verb{<name>_predicted} and \verb{<name>_confidence}, named after that column.}
+
 \item{object, model}{A model.}
 
 \item{newdata}{Data of any class that \code{x} may have. Genes are matched by name.}
@@ -126,8 +130,8 @@ nears \code{composition = "same"}.}
 \description{
 \code{fitModel()} learns the batch effects, and \code{predict()} removes them from samples of the same batches. \code{adaptModel()}
 learns further batches, and leaves the output for the others as it was. \code{saveModel()} and \code{loadModel()} use the
-file format of Python and the command line; \code{\link[=saveRDS]{saveRDS()}} works too. A model holds up to 1,500 corrected samples, so
-guard it as you do the data.
+file format of Python and the command line; \code{\link[=saveRDS]{saveRDS()}} works too. A model holds aggregates, and no sample. So a
+batch of one sample isn't learnt: \code{predict()} maps it each time.
 }
 \details{
 For new data, \code{batch}, \code{protect} and \code{remove} default to the columns that the model was fitted with.

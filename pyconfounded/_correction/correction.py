@@ -132,6 +132,12 @@ class Correction:
                 "as new. Give new batches new names."
             )
             data = mapping.renamed(self.model, data, names)
+        known = data.design[np.setdiff1d(np.arange(len(data.design)), self.model.unknown(data.design))]
+        if len(known):
+            log.info(
+                f"The model knows the batches {listed(known.combined().categories)}, and corrects them as it did. "
+                "If one is a new batch of the same name, rename it."
+            )
         return self._learnt(self.model, data, device, composition), data
 
     @plain_torch()

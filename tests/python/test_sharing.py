@@ -201,6 +201,16 @@ def test_twenty_batches_of_cells_are_corrected_as_well_as_two(tmp_path):
     assert gap_left(reference, two, together) < alone + 0.03 < 0.6
 
 
+def test_single_cells_of_known_batches_pass_the_check_of_names(real, tmp_path):
+    adata = real("pbmc_3chem")
+    adata.obs = adata.obs[["batch"]]
+    pc.pp.confounded(adata, save_model=tmp_path / "model")
+    model = pc.Confounded.load(tmp_path / "model")
+    for row in range(0, adata.n_obs, 40):
+        alone = model.transform(adata.X[[row]], batch=adata.obs["batch"].iloc[[row]])
+        np.testing.assert_allclose(dense(alone), dense(adata.layers["confounded"][[row]]), atol=1e-4)
+
+
 def test_a_model_labels_cells_by_itself_and_doubts_a_new_type(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     reference, query = atlas(1, cells=400)

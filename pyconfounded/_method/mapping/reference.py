@@ -10,7 +10,7 @@ from ..._numerics.pieces import group_means
 from .. import settings
 from ..bulk.model import BulkPart
 from ..cells.model import CellPart
-from ..privacy import shared_rows
+from ..privacy import FEWEST_IN_CLUSTER, shared_rows
 from ..study import Part, Samples
 from .bulk import BulkReference
 from .cells import CellReference
@@ -56,6 +56,8 @@ class Reference:
         left = left.nan_to_num()
         spread = (after - left).nan_to_num().square().sum(dim=0).mean() / max(count - 1, 1)
         chance = float(spread.clamp_min(1)) / count
+        if isinstance(self.summary, CellReference):  # what a cell loses follows the genes that it happens to detect
+            chance *= FEWEST_IN_CLUSTER
         size = float(removed.square().mean())
         lacking = -float((left * removed).mean())  # `size`, if they had none of the effect
         doubt = (size * (chance + (self.left or 0)) / settings.OUTSIDE_DRAWS) ** 0.5
