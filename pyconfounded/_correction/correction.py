@@ -86,12 +86,12 @@ class Correction:
         check(data.design, reference=options.reference, allow_one_batch=options.keep_model and not options.paper)
         model, fit, sample = (_fit_network if options.paper else _fit_residual)(data, options, device)
         names = None if data.genes is None else list(data.genes.astype(str))
-        return cls(options, to_device(model, "cpu"), names, diagnostics={})._diagnosed(fit, sample)
+        return cls(options, to_device(model, "cpu"), names, diagnostics={})._diagnosed(fit, sample, data.design)
 
-    def _diagnosed(self, fit: Fit, sample: Sample) -> "Correction":
+    def _diagnosed(self, fit: Fit, sample: Sample, design: Design) -> "Correction":
         names = self._names()
         diagnostics = diagnose(self.model, fit, sample, names, self.options)
-        announce(diagnostics, self.model, fit, sample.design, names)
+        announce(diagnostics, self.model, fit, design, names)
         warn_of_values(self.model.scale, sample.matrix, names)
         return replace(self, diagnostics=diagnostics | {"space": space_of(self.model)})
 
@@ -196,7 +196,7 @@ class Correction:
         sample.matrix = match.to_model(sample.matrix)
         profile.check_alike(self.model.scale.name, self.model.scale.profile, sample.matrix)
         model, fit = self._model_on(choose_device(device)).resume(sample, options.paper)
-        return replace(self, options=options, model=to_device(model, "cpu"))._diagnosed(fit, sample)
+        return replace(self, options=options, model=to_device(model, "cpu"))._diagnosed(fit, sample, data.design)
 
     def save(self, path: PathLike) -> None:
         diagnostics = self.diagnostics | {"batches": self.diagnostics["batches"].to_dict("list")}

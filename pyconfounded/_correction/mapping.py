@@ -42,7 +42,7 @@ def learnt(
     if model.family == "cells" and not len(match.missing):
         size = cell_sample_size(data.design[rows], stored_count(data.matrix) / len(data.design))
     sample = data.sample(size, Options(random_state=model.seed), among=rows)
-    model.check_values(sample.matrix)
+    model.check_values(sample.matrix, is_new=True)
     over_all = partial(over_blocks, data.matrix, data.design, model.skipped.device, choice)
     return adapt.adapt(model, sample, match, composition, over_all)
 

@@ -81,9 +81,10 @@ class ResidualModel:
             codes[taken, 0] = own[taken]
         return part, codes
 
-    def check_values(self, matrix: Matrix) -> None:
-        """A bulk batch's shift can be that of centring."""
-        check_alike(self.scale.name, self.scale.profile, matrix, may_be_centred=self.family == "bulk")
+    def check_values(self, matrix: Matrix, *, is_new: bool = False) -> None:
+        """The shift of a bulk batch that is mapped can be that of centring."""
+        may_be_centred = self.family == "bulk" and (is_new or len(self.parts) > 1)
+        check_alike(self.scale.name, self.scale.profile, matrix, may_be_centred=may_be_centred)
 
     def unknown(self, design: Design) -> np.ndarray:
         """The positions of the samples whose batch the model hasn't learnt."""

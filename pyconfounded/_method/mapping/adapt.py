@@ -12,6 +12,7 @@ from ..._core.model import Fit
 from ..._core.options import Options
 from ..._core.sampling import Sample
 from ..._core.upload import upload
+from ..cells.model import CellPart
 from ..fit import Pass, study_of
 from ..model import ResidualModel, as_one_key
 from ..study import Samples
@@ -48,7 +49,11 @@ def adapt(
     part, found = summary.mapped(study)
     absent = [] if found.absent is None else found.absent.nonzero()[:, 0].tolist()
     fit = Fit([found], part.corrects, absent=absent)
-    return replace(model, parts=[*model.parts, part]), fit
+    some = study.read(slice(None, None, len(study.cheap_blocks)))
+    some = some if isinstance(part, CellPart) and part.is_sparse else some.dense()
+    corrected = part(some, some.logs, genes=True)
+    reference = model.reference.allowing_for(replace(some, logs=corrected.logs), corrected.embedding)
+    return replace(model, parts=[*model.parts, part], reference=reference), fit
 
 
 def namesakes(model: ResidualModel, sample: Sample, match: GeneMatch) -> list[str]:

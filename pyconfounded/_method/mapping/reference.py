@@ -1,6 +1,6 @@
 """What a model keeps of its corrected samples, for mapping."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -40,9 +40,15 @@ class Reference:
             points = torch.addmm(summary.into[-1], points, summary.into[:-1])
         if not corrected.design.batch.shape[1]:
             return cls(summary, left=None)
+        return cls(summary, left=0).allowing_for(corrected, points)
+
+    def allowing_for(self, corrected: Samples, embedding: Tensor) -> "Reference":
+        """With what these samples' batches have left, now that they are known ones."""
+        if self.left is None:
+            return self
         batch = corrected.design.batch.unique(dim=0, return_inverse=True)[1]
-        means = group_means(summary.unexplained(corrected, points).nan_to_num_(), batch)
-        return cls(summary, left=float((means.square().mean(dim=1) + 1 / batch.bincount()).amax()))
+        means = group_means(self.summary.unexplained(corrected, embedding).nan_to_num_(), batch)
+        return replace(self, left=max(float((means.square().mean(dim=1) + 1 / batch.bincount()).amax()), self.left))
 
     def is_other_batch(self, given: Samples, corrected: Samples, embedding: Tensor) -> bool:
         """Whether some samples can't be of the batch that they were corrected as.
