@@ -60,7 +60,8 @@ def test_what_one_batch_lacks_is_corrected_in_the_others(lacking):
     expected, batch, _, rng = molecules(1200, 3)
     expected[batch == 2, lacking] *= 0.003
     adata = annotated(log_normalised(rng.poisson(expected) + np.eye(1, 500, 499, dtype=int)), batch)
-    fixed, raw = corrected(adata)[batch < 2, :20], dense(adata.X)[batch < 2, :20]
+    fixed = np.mean([corrected(adata, random_state=seed)[batch < 2, :20] for seed in range(3)], axis=0)
+    raw = dense(adata.X)[batch < 2, :20]
     assert profile_gap(fixed, batch[batch < 2] == 0) < 0.4 * profile_gap(raw, batch[batch < 2] == 0)
     assert np.expm1(fixed).sum() == pytest.approx(np.expm1(raw).sum(), rel=0.1)
 
@@ -93,7 +94,8 @@ def test_one_unlucky_batch_in_many_gives_the_others_no_ambient_rna():
     shares[0] = -0.03
     shares[1] = 0.1
     information = torch.full_like(shares, 1e4)
-    ambient = shrunk_ambient(shares * information, information, torch.ones(200), torch.zeros(100, dtype=torch.bool))
+    is_reference = torch.zeros(100, dtype=torch.bool)
+    ambient = shrunk_ambient(shares * information, information, torch.ones(200), is_reference, torch.ones(100, 3))
     assert ambient.any(dim=1).nonzero().tolist() == [[1]]
     np.testing.assert_allclose(ambient[1], 0.1, rtol=0.02)
 

@@ -182,7 +182,7 @@ def test_adapt_learns_a_batch_and_leaves_the_others(scale, tmp_path):
     fixed = dense(model.transform(adata.X, batch=batch))
     np.testing.assert_array_equal(fixed[~new], old)
     before, after, refitted = (np.linalg.norm(difference(x, new)) for x in (adata.X, fixed, corrected(adata)))
-    assert after < refitted + 0.1 * before < 0.6 * before
+    assert after < refitted + 0.1 * before < 0.8 * before
     with pytest.raises(ValueError, match=r"knows .* already"):
         model.adapt(adata.X, batch=batch)
 

@@ -176,20 +176,20 @@ class GeneFit:
         log_total = torch.zeros_like(log_rate[:, 0])
         profile = self.profile[columns]
         for batches in self.strata:
+            cells = self.sums.cells[batches]
             totals = self._totals(batches, columns)
-            log_total[batches] = additive_shifts(totals.log()[..., None], self.sums.cells[batches, :, None])[0][:, 0]
+            log_total[batches] = additive_shifts(totals.log()[..., None], cells[..., None])[0][:, 0]
             well_seen = columns[profile.topk(min(settings.SHARED_GENES, len(columns))).indices]
             strips = [well_seen[strip] for strip in self._strips(well_seen, batches)]
             capture = Capture.fit(each(partial(self._means, batches), strips, columns.device), size=totals[..., None])
             found = self._estimates(capture, batches, columns, ambient[batches])
             for _ in range(2):  # its estimate is linear about the last one
                 ambient[batches] = self.target.moves[batches, None] * shrunk_ambient(
-                    found.ambient_score, found.ambient_information, profile, self.is_reference[batches]
+                    found.ambient_score, found.ambient_information, profile, self.is_reference[batches], cells
                 )
                 if not ambient[batches].any():
                     break
                 found = self._estimates(capture, batches, columns, ambient[batches])
-            cells = self.sums.cells[batches]
             log_rate[batches] = without_composition(
                 found.log_rate, found.error, level=found.level, cells=cells, strength=self.strength
             )

@@ -27,14 +27,19 @@ def _on_factors(gaps: Tensor, precision: Tensor, factors: Tensor) -> Tensor:
     return factors @ torch.linalg.solve(normal, (precision * gaps).T @ factors).T
 
 
+def _overlap(cells: Tensor) -> Tensor:
+    """From 0 to 1: how like the others' each batch's mix of clusters is. `cells` is batches x clusters."""
+    shares = cells / cells.sum(dim=1, keepdim=True)
+    others = cells.sum(dim=0) - cells
+    return torch.minimum(shares, others / others.sum(dim=1, keepdim=True).clamp_min(1e-9)).sum(dim=1)
+
+
 def without_composition(gaps: Tensor, errors: Tensor, *, level: Tensor, cells: Tensor, strength: float) -> Tensor:
     """Less the part that follows the clusters' markers, as far as the batch's mix of clusters is unlike the others'.
 
     Such a batch also differs inside the clusters, by more than the state shows. `cells` is batches x clusters.
     """
-    shares = cells / cells.sum(dim=1, keepdim=True)
-    others = cells.sum(dim=0) - cells
-    unlike = 1 - torch.minimum(shares, others / others.sum(dim=1, keepdim=True).clamp_min(1e-9)).sum(dim=1)
+    unlike = 1 - _overlap(cells)
     pooled = cells.sum(dim=0)[:, None] / cells.sum()
     logs = (level + (pooled * level).sum(dim=0).median() / 2).log()
     markers = (logs - (pooled * logs).sum(dim=0)) * pooled.sqrt()
@@ -79,10 +84,11 @@ def _posterior(gaps: Tensor, errors: Tensor, variance: Tensor, strength: float) 
     return gaps * (chances * priors / totals)[:2].sum(dim=0), chances[:2].sum(dim=0)
 
 
-def shrunk_ambient(score: Tensor, information: Tensor, profile: Tensor, is_reference: Tensor) -> Tensor:
+def shrunk_ambient(score: Tensor, information: Tensor, profile: Tensor, is_reference: Tensor, cells: Tensor) -> Tensor:
     """Each batch's ambient RNA beyond that of the cleanest, or of the reference. It is never negative.
 
-    The prior's mean is a share of `profile`, the genes' mean over all cells, and so is its SD.
+    The prior's mean is a share of `profile`, the genes' mean over all cells, and so is its SD. A few cells of
+    each batch fall into another type's cluster, and look like ambient RNA if the batches share little else.
     """
     errors = 1 / (information * profile.square() + 1e-6)
     shares = score * profile * errors
@@ -94,7 +100,7 @@ def shrunk_ambient(score: Tensor, information: Tensor, profile: Tensor, is_refer
     # Among many batches the least estimate is luck, so the cleanest tenth sets the level.
     cleanest = mean[is_reference].mean() if is_reference.any() else mean.quantile(0.1, interpolation="lower")
     excess = mean - cleanest
-    doubt = settings.LEAST_AMBIENT**2 + 9 / say.sum(dim=1, keepdim=True)
+    doubt = (settings.LEAST_AMBIENT / (_overlap(cells)[:, None] + 1e-9)).square() + 9 / say.sum(dim=1, keepdim=True)
     believed = (1 - doubt / (excess.square() + 1e-30)).clamp_min(0)
     posterior = excess + (shares - mean) * variance / (variance + errors)
     return (believed * posterior).clamp(0, 1) * profile * ~is_reference[:, None] * (excess > 0)
