@@ -33,8 +33,8 @@
 #' @param replicates One column, given as `batch` is. Samples that share a value are the same material: bridges, pooled
 #'   controls or technical replicates. Other samples have a value of their own, or `NA`.
 #' @param zeros With `"keep"`, no count is rounded down to zero, and `hide` fills no zero and makes none.
-#' @param hide For cells: redraw values, zeros too, until a classifier can hardly tell the batch. Each value gets less
-#'   exact.
+#' @param hide Go on until a classifier can hardly tell the batch from the genes. Each value gets less exact, and zeros
+#'   may be filled. The messages say how well it went.
 #' @param strength How readily a gap between batches of cells counts as technical. Near 0 little moves, and a large one
 #'   nears `composition = "same"`.
 #' @param skip.genes Genes that come back as they went in: names, positions or a logical for each row.

@@ -31,9 +31,10 @@ def load(name: str) -> AnnData:
 def draw_digits(adata: AnnData) -> None:
     chosen = adata.obs.reset_index(drop=True).groupby(["batch", "label"], observed=True).head(1)
     rows = chosen[chosen["label"].astype(int) < 6].sort_values(["batch", "label"]).index
-    figure = Figure(figsize=(8, 3), layout="constrained")
-    shown = {"Input": adata.X} | {name: adata.layers[name] for name in ("combat", "paper", "confounded")}
-    for ax, (name, values) in zip(figure.subplots(4), shown.items(), strict=True):
+    figure = Figure(figsize=(8.5, 3.4), layout="constrained")
+    layers = {"ComBat": "combat", "Published network": "paper", "Default": "confounded", "hide=True": "hide"}
+    shown = {"Input": adata.X} | {name: adata.layers[layer] for name, layer in layers.items()}
+    for ax, (name, values) in zip(figure.subplots(len(shown)), shown.items(), strict=True):
         ax.imshow(np.hstack(values[rows].reshape(-1, 28, 28)).clip(0, 1) ** 0.5, cmap="gray", vmin=0, vmax=1)
         ax.set(xticks=[], yticks=[])
         ax.set_ylabel(name, rotation=0, ha="right", va="center")
@@ -54,9 +55,13 @@ def scored(adata: AnnData, values: np.ndarray) -> dict[str, float]:
 for asked in sys.argv[1:] or ["bladder", "mnist", *SUBSETS]:
     name, _, steps = asked.partition(":")
     adata = load(name)
-    network = pc.Confounded(method=pc.Paper(code_size=1000 if name in SUBSETS else 20, iterations=int(steps or 10_000)))
-    with warnings.catch_warnings(action="always"):
-        adata.layers["paper"] = network.fit_transform(adata.X, batch=adata.obs["batch"])
+    published = pc.Paper(code_size=1000 if name in SUBSETS else 20, iterations=int(steps or 10_000))
+    for seed in range(3 if name == "mnist" else 1):
+        suffix = f", seed {seed}" if seed else ""
+        network = pc.Confounded(method=published, random_state=seed)
+        with warnings.catch_warnings(action="always"):
+            adata.layers[f"paper{suffix}"] = network.fit_transform(adata.X, batch=adata.obs["batch"])
+        pc.pp.confounded(adata, hide=True, random_state=seed, key_added=f"hide{suffix}")
     for correct in (pc.pp.scale_batches, pc.pp.combat, pc.pp.confounded):
         correct(adata)
     table = pd.DataFrame(

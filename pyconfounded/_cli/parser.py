@@ -96,7 +96,7 @@ def _correct(parser: argparse.ArgumentParser) -> None:
         help="whether the batches hold the same kinds of sample",
     )
     add("--replicates", metavar="COLUMN", help="samples that share a value are the same material")
-    add("--hide", action="store_true", help="for cells: redraw values until a classifier can hardly tell the batch")
+    add("--hide", action="store_true", help="go on until a classifier can hardly tell the batch")
     add("--strength", type=float, default=1.0, help="how readily a gap between batches of cells goes (default: 1)")
     add("--zeros", choices=["auto", "keep"], default="auto", help="keep: fill no zero, and make none")
     _list(parser, "--skip-genes", metavar="GENES", help="genes that stay as they are, or a var column that marks them")

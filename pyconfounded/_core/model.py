@@ -86,6 +86,7 @@ class Fit:
     composition: str = "same"
     reason: str = "the published network assumes it"
     absent: list[int] = field(default_factory=list)  # genes that a batch lacks
+    hiding: dict[str, float] = field(default_factory=dict)  # how well that went
 
 
 def constant_genes(values: Tensor) -> Tensor:

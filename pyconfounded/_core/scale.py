@@ -102,6 +102,7 @@ class Scale:
         skipped: Tensor | None = None,
         *,
         keep_detected: bool = False,
+        keep_wholes: bool = True,
         layout: Layout = DENSE,
     ) -> Tensor:
         """Undo `to_log(values)` on their correction. Counts keep their total, and are rounded at random without bias.
@@ -111,7 +112,7 @@ class Scale:
         """
         usable = self.usable(values)
         if self.name != "log":
-            result = self._unlogged(corrected, usable, skipped, layout)
+            result = self._unlogged(corrected, usable, skipped, layout, keep_wholes=keep_wholes)
         else:
             result = corrected + self.floor if self.floor else corrected
         if self._rounds:
@@ -123,11 +124,13 @@ class Scale:
                 result = result.minimum(values.clamp_min(1))
         return result if usable is values else torch.where(usable.isnan(), values, result)
 
-    def _unlogged(self, corrected: Tensor, values: Tensor, skipped: Tensor | None, layout: Layout) -> Tensor:
+    def _unlogged(
+        self, corrected: Tensor, values: Tensor, skipped: Tensor | None, layout: Layout, *, keep_wholes: bool
+    ) -> Tensor:
         linear = corrected.clamp_min(0).expm1_().mul_(self._divisor(values, layout))
         if self.name == "fraction":
             linear = (linear / (1 + (linear + self.unit) / (self._whole + self.unit))).clamp_max_(self._whole)
-            if self.floor is not None:  # a whole is as absolute as a zero
+            if self.floor is not None and keep_wholes:  # a whole is as absolute as a zero
                 linear = torch.where(values == self._whole, values, linear)
         if self.name == "counts" or self.closed:
             free = 1 if skipped is None or self.bounds is None or not skipped.any() else layout.of_genes(~skipped)

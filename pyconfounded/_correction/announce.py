@@ -46,6 +46,16 @@ def _outcome(diagnostics: dict[str, Any], scale: str) -> str:
     return text
 
 
+def _hiding(figures: dict[str, float]) -> str:
+    if not figures["held_out_samples"]:
+        return "There are too few samples to check how well the batch is hidden."
+    return (
+        "On {held_out_samples} samples that a second fit never saw, a random forest tells the batch with an AUC of "
+        "{held_out_auc:.2f}, and {held_out_auc_default:.2f} without hiding; chance is {chance_auc}. "
+        "Hiding moved the values by {hiding_cost:.1%} of their variance."
+    ).format(**figures)
+
+
 def _protected(term: str, design: Design) -> str:
     if is_formula(term):
         return f"the formula {term!r}"
@@ -70,6 +80,8 @@ def announce(diagnostics: dict[str, Any], model: Model, fit: Fit, design: Design
     if design.protect.shape[1]:
         lines.append(f"Protected {', '.join(_protected(term, design) for term in design.terms)}.")
     lines.append(_outcome(diagnostics, scale))
+    if fit.hiding:
+        lines.append(_hiding(fit.hiding))
     if fit.corrects:
         lines.append(
             "What is taken for a batch effect is removed, biology too, unless it is protected. Test differential "

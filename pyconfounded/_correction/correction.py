@@ -31,6 +31,7 @@ from . import mapping
 from .announce import announce, announce_adapted, warn_of_values
 from .data import Data
 from .diagnostics import diagnose, diagnose_mapped, space_of
+from .hiding import hiding_figures
 from .labelling import labeller_of
 
 
@@ -56,7 +57,16 @@ def _fit_residual(data: Data, options: Options, asked: Any) -> tuple[ResidualMod
         del sample
         sample = data.sample(wanted, options, rows)
     over_all = partial(over_blocks, data.matrix, data.design, device, choice)
-    return *method.fit(sample, data.design, scale, family, options, device, over_all), sample
+    model, fit = method.fit(sample, data.design, scale, family, options, device, over_all)
+    if not (options.hide and options.fits_genes):
+        return model, fit, sample
+
+    def refit(some: Sample) -> ResidualModel:
+        over_some = partial(over_blocks, some.matrix, some.design, device, choice)
+        own = replace(options, keep_model=False, output="both")
+        return method.fit(some, data.design, scale, family, own, device, over_some)[0]
+
+    return model, replace(fit, hiding=hiding_figures(to_device(model, "cpu"), sample, refit)), sample
 
 
 def _fit_network(data: Data, options: Options, asked: Any) -> tuple[PaperModel, Fit, Sample]:

@@ -33,7 +33,7 @@ BATCHES = 12
 TREES = 48
 
 
-def _detectability(values: np.ndarray, batch: np.ndarray, clusters: np.ndarray, seed: int) -> float:
+def detectability(values: np.ndarray, batch: np.ndarray, clusters: np.ndarray, seed: int) -> float:
     """AUC of a forest's out-of-bag votes for each batch against the rest, among samples of one cluster."""
     names, batch = np.unique(batch, return_inverse=True)
     if len(names) < 2:
@@ -96,6 +96,7 @@ def diagnose(
             for cluster in fit.findings[0].split
         ],
         "batches": _batches(sample.design, fit),
+        **fit.hiding,
     }
 
 
@@ -158,7 +159,7 @@ def _measured(whole: Job, clusters: np.ndarray, names: list[str], *, is_embeddin
     clusters = clusters[rows]
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # of batches with few samples
         before, after = each(
-            lambda values: _detectability(values, batch[rows], clusters, model.seed), list(change.before_and_after())
+            lambda values: detectability(values, batch[rows], clusters, model.seed), list(change.before_and_after())
         )
     return {
         "most_moved": [

@@ -1,6 +1,6 @@
 """Choose between the bulk model and the cell model. The values and the options decide, and never their number."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -65,13 +65,6 @@ def choose_family(logs: Tensor, design: Design, options: Options, *, has_floor: 
     if options.use_rep is not None and not bridges:
         return Family("cells", "different", "an embedding is most likely one of cells")
     return Family("bulk", "auto", "the data looks like a bulk experiment")
-
-
-def for_hiding(bulk: Family) -> Family:
-    """Only the cell model can hide a batch. A composition that was asked for stays."""
-    if bulk.composition == "auto":
-        return Family("cells", "different", "the batch is to be hidden")
-    return replace(bulk, name="cells")
 
 
 def telling_rows(shape: tuple[int, ...]) -> np.ndarray:

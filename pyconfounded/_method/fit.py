@@ -19,7 +19,6 @@ from .._core.model import Findings, Fit
 from .._core.options import Options
 from .._core.sampling import Sample
 from .._core.scale import Scale
-from .._core.spelling import arg
 from .._core.upload import cheap_blocks, upload
 from .._numerics.layout import Layout
 from .._numerics.threads import CPU, each
@@ -27,7 +26,9 @@ from .absent import absent_genes
 from .bulk.fit import fit_bulk
 from .cells.fit import fit_cells, kinds_of
 from .cells.model import CellPart
-from .family import Family, choose_family, drops_out, for_hiding, telling_rows
+from .family import Family, choose_family, drops_out, telling_rows
+from .hide.fit import fit_hider
+from .hide.model import Hider
 from .mapping.reference import Reference, summarised_rows
 from .model import ResidualModel
 from .privacy import shared_rows
@@ -44,7 +45,8 @@ def fit(
     options = replace(options, composition=family.composition)
     study = study_of(sample, scale, coding, options, device, over_all=over_all)
     absent = _skip_absent_genes(study) if family.name == "bulk" else torch.zeros_like(study.skipped)
-    part, findings = fit_part(study, family)
+    part, findings = (fit_cells if family.name == "cells" else fit_bulk)(study)
+    hider = _hider(study, part, findings, family) if options.hide and options.fits_genes else None
     values_per_row = stored_count(sample.matrix) / len(sample.rows) if family.name == "cells" else len(study.skipped)
     model = ResidualModel(
         scale=scale,
@@ -54,6 +56,7 @@ def fit(
         family=family.name,
         composition=family.composition,
         hides=options.hide,
+        hider=hider,
         strength=options.strength,
         keeps_zeros=options.zeros == "keep",
         parts=[part],
@@ -62,7 +65,7 @@ def fit(
     if findings[0].absent is not None:
         absent = findings[0].absent
     corrects = part.corrects if options.fits_genes else any(key.found for key in findings) or bool(coding.removed)
-    return model, summary(findings, family, corrects=corrects, absent=absent)
+    return model, summary(findings, family, corrects=corrects or hider is not None, absent=absent)
 
 
 def fitted_rows(design: Design) -> np.ndarray:
@@ -83,21 +86,15 @@ def family_of(sample: Sample, design: Design, scale: Scale, options: Options) ->
             "These look like cells that were scaled, or turned into z-scores, which hides their zeros. The genes "
             "will still show the batch. Correct the log-normalised values, and scale the result."
         )
-    if family.name == "bulk" and options.hide and not design.bridges():
-        warn(
-            f"This looks like bulk data, and {arg('hide')} takes the model for cells, which needs hundreds of samples "
-            "and can leave a smaller study as it is. Without it, the bulk model corrects a study of any size."
-        )
-        return for_hiding(family)
     return family
 
 
-def fit_part(study: Study, family: Family) -> tuple[Part, list[Findings]]:
-    if family.name == "cells":
-        return fit_cells(study)
-    if study.options.hide:
-        raise ValueError(f"{arg('hide')} can't use {arg('replicates')} that bridge the batches. Leave one of them out.")
-    return fit_bulk(study)
+def _hider(study: Study, part: Part, findings: list[Findings], family: Family) -> Hider | None:
+    vars(study).pop("samples", None)  # which may fill the memory
+    types_differ = max(key.uneven_types for key in findings) if family.composition == "auto" else 0.0
+    if family.name == "cells" or family.composition == "different":
+        types_differ = 1.0
+    return fit_hider(study, part, findings, types_differ)
 
 
 def summary(findings: list[Findings], family: Family, *, corrects: bool, absent: Tensor) -> Fit:

@@ -18,6 +18,7 @@ from .._core.spelling import phrase
 from .._numerics.layout import DENSE, Layout
 from .basis import Basis
 from .cells.model import CellPart
+from .hide.model import Hider
 from .mapping.labels import Labeller
 from .mapping.reference import Reference
 from .study import Part, Samples
@@ -46,6 +47,7 @@ class ResidualModel:
     reference: Reference | None = None  # of a model that is kept
     labeller: Labeller | None = None
     hides: bool = False
+    hider: Hider | None = None  # goes on from the first part's result
     strength: float = 1.0
 
     @property
@@ -58,11 +60,13 @@ class ResidualModel:
 
     @property
     def is_sparse(self) -> bool:
-        return self.scale.zero_is_floor and all(isinstance(part, CellPart) and part.is_sparse for part in self.parts)
+        are_sparse = all(isinstance(part, CellPart) and part.is_sparse for part in self.parts)
+        return are_sparse and self.scale.zero_is_floor and self.hider is None
 
     def losses(self) -> dict[str, np.ndarray]:
         """The adversary's. They are empty where it was not trained."""
-        return dict(zip(("discriminator", "composition", "move"), self.parts[0].losses().T, strict=True))
+        losses = self.parts[0].losses() if self.hider is None else self.hider.losses.cpu().numpy()
+        return dict(zip(("discriminator", "composition", "move"), losses.T, strict=True))
 
     def _locate(self, design: Design) -> tuple[np.ndarray, np.ndarray]:
         """For each sample, the first part that knows its batch, or -1; and samples x keys of its codes there."""
@@ -109,12 +113,21 @@ class ResidualModel:
         corrected = part(samples, values, genes=genes)
         if not genes:
             return Block(corrected.embedding, corrected.support)
-        still = (layout.row_sums(values.abs()) == 0) | (not part.corrects)
+        hider = self.hider if part is self.parts[0] else None
+        if hider is not None:
+            corrected = corrected._replace(logs=hider(samples, corrected, part.basis))
+        still = (layout.row_sums(values.abs()) == 0) | (not part.corrects and hider is None)
         if part.reference is not None:
             still |= design.batch[:, 0] == part.reference
         change = squared_change(samples.logs, corrected.logs, ~still, layout)
-        keep_detected = self.keeps_zeros or part.settles_zeros
+        keep_detected = self.keeps_zeros or part.settles_zeros or hider is not None
         restored = self.scale.restore(
-            corrected.logs, values, self.seed, self.skipped, keep_detected=keep_detected, layout=layout
+            corrected.logs,
+            values,
+            self.seed,
+            self.skipped,
+            keep_detected=keep_detected,
+            keep_wholes=hider is None or self.keeps_zeros,
+            layout=layout,
         )
         return Block(corrected.embedding, corrected.support, genes=restored, still=still, change=change)

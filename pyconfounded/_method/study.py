@@ -36,6 +36,16 @@ class Samples:
         return Samples(self.dense().logs[rows], self.design[rows], self.log_library_size[rows])
 
 
+def combination_of(design: DesignMatrix, combinations: Tensor) -> Tensor:
+    """Each sample's row of batches x keys. A new combination takes the one that agrees with it in the coarsest keys."""
+    code = design.batch[:, 0]
+    for key in design.batch.T[1:]:
+        code = (code * (key.amax() + 1) + key).unique(return_inverse=True)[1]
+    given = design.batch.new_zeros(int(code.amax()) + 1, design.batch.shape[1]).index_put_((code,), design.batch)
+    weights = 0.5 ** torch.arange(given.shape[1], device=given.device)
+    return ((given[:, None] == combinations) * weights).sum(dim=2).argmax(dim=1)[code]
+
+
 Stream = Callable[[Callable[[Samples], Any]], Iterable[Any]]  # gives a function's result for each block, in order
 
 

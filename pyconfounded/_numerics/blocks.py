@@ -49,12 +49,6 @@ def tile_rows(columns: int) -> int:
     return min(max(BLOCK_VALUES // max(columns, 1), 1), TILE)
 
 
-def run_rows(stored_per_row: float) -> int:
-    """Rows at a time for work on stored values: fewer of a fuller matrix, so that its memory stays the same."""
-    tiles = int(PIECE_VALUES / max(stored_per_row, 1)) // TILE
-    return min(max(tiles, 1) * TILE, RUN)
-
-
 def cpu_rows(columns: int) -> int:
     """Rows that one core corrects at a time."""
     tile = tile_rows(columns)

@@ -80,11 +80,6 @@ def sum_over_columns(work: Callable[[Tensor, slice], Tensor], values: Tensor, ch
     return reduce(torch.add, each(lambda place: work(_columns(values, place, chosen), place), places, values.device))
 
 
-def run_size(values: Tensor) -> int:
-    some = values[:: len(values) // 32 + 1]
-    return blocks.run_rows(int(some.count_nonzero()) / len(some))
-
-
 def by_runs(work: Callable[[slice, int], tuple[Tensor, ...]], groups: Tensor, size: int) -> list[Tensor]:
     """Call `work` with at most `size` consecutive rows of one group, and that group. A GPU takes a run whole."""
     names, counts = groups.unique_consecutive(return_counts=True)

@@ -19,7 +19,7 @@ from .._method.mapping.labels import Labeller
 from .._method.model import ResidualModel
 from .._method.study import Part
 from .._paper.model import PaperModel
-from . import cells
+from . import cells, hiding
 from . import reference as references
 from .frozen.route import OldRoute
 
@@ -67,6 +67,7 @@ def _describe_residual(model: ResidualModel) -> Document:
         "composition": model.composition,
         "keeps_zeros": model.keeps_zeros,
         "hides": model.hides,
+        "hider": model.hider and hiding.describe(model.hider),
         "strength": model.strength,
         "reference": model.reference and references.describe(model.reference),
         "labeller": model.labeller and vars(model.labeller),
@@ -82,6 +83,7 @@ def _residual(
     remove: list[Document],
     reference: Document | None,
     labeller: Document | None = None,
+    hider: Document | None = None,
     parts: list[Document],
     **entries: Any,
 ) -> ResidualModel:
@@ -91,6 +93,7 @@ def _residual(
         coding=coding,
         reference=None if reference is None else _built(reference, references.BUILDERS),
         labeller=None if labeller is None else Labeller(**labeller),
+        hider=None if hider is None else hiding.build(**hider),
         parts=[_built(part, {"bulk": _bulk, "cells": cells.build, "format_2": OldRoute}) for part in parts],
         **entries,
     )

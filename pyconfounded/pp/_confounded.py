@@ -127,7 +127,8 @@ def confounded(
         A saved model's path, or a fitted `Confounded`, to map `adata` onto. Batches that it doesn't know are learnt,
         and the embedding lies in its space. Genes match by name. The file or the estimator stays as it is.
     hide
-        For cells: redraw values, zeros too, until a classifier can hardly tell the batch. Each value gets less exact.
+        Go on until a classifier can hardly tell the batch from the genes. Each value gets less exact, and zeros may be
+        filled. The log says how well it went.
     strength
         How readily a gap between batches of cells counts as technical. Near 0 little moves, and a large one nears
         `composition="same"`.

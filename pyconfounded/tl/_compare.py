@@ -31,7 +31,7 @@ from ._evaluate import evaluate
 
 Method = str | Paper | Callable[[AnnData], Any]
 Methods = Method | Sequence[Method] | Mapping[str, Method]
-BUILT_IN = ("confounded", "paper", "combat", "combat_seq", "limma", "sva", "scale_batches", "mmd_resnet")
+BUILT_IN = ("confounded", "hide", "paper", "combat", "combat_seq", "limma", "sva", "scale_batches", "mmd_resnet")
 _NEEDS_R = {"combat_seq": "combat_seq", "limma": "limma", "sva": "surrogates"}
 
 
@@ -60,8 +60,11 @@ def _built_in(method: str | Paper, adata: AnnData, scale: str, seed: int, **shar
     if shared["protect"] and (method in ("paper", "mmd_resnet") or isinstance(method, Paper)):
         log.info(f"{shared['key_added']} can't protect a column, so it runs without.")
         shared["protect"] = ()
-    if isinstance(method, Paper) or method in ("confounded", "paper"):
-        pp.confounded(adata, method="residual" if method == "confounded" else method, random_state=seed, **shared)
+    if isinstance(method, Paper) or method == "paper":
+        pp.confounded(adata, method=method, random_state=seed, **shared)
+        return
+    if method in ("confounded", "hide"):
+        pp.confounded(adata, hide=method == "hide", random_state=seed, **shared)
         return
     source, key, logs = adata, shared["key_added"], None
     if scale != "log" and method != "combat_seq":  # the rest expect logs
@@ -119,10 +122,10 @@ def compare(
     adata, batch_key, label_key, layer, random_state
         As for `evaluate`. No built-in method sees the labels, unless they are protected.
     methods
-        A list, or a dict that names them. Each is `"confounded"`, `"paper"` or a `Paper`, `"combat"`, `"combat_seq"`,
-        `"limma"`, `"sva"`, `"scale_batches"` or `"mmd_resnet"`; the name of an existing layer or embedding; or a
-        function that takes a copy of the AnnData and returns corrected genes or an embedding. The default is
-        Confounded, ComBat, the scale adjuster and, with R, limma or for counts ComBat-seq.
+        A list, or a dict that names them. Each is `"confounded"`, `"hide"` for that with `hide=True`, `"paper"` or a
+        `Paper`, `"combat"`, `"combat_seq"`, `"limma"`, `"sva"`, `"scale_batches"` or `"mmd_resnet"`; the name of an
+        existing layer or embedding; or a function that takes a copy of the AnnData and returns corrected genes or an
+        embedding. The default is Confounded, ComBat, the scale adjuster and, with R, limma or for counts ComBat-seq.
     protect
         obs columns whose effect must stay, for the methods that can keep it.
 

@@ -1,8 +1,22 @@
-"""`hide=True`: a classifier can't tell the batch, at the cost of redrawn zeros."""
+"""`hide=True`: a classifier can't tell the batch from the genes."""
 
 import numpy as np
 import pytest
-from helpers import corrected, dense, error, forest_auc, log_normalised
+from helpers import (
+    annotated,
+    corrected,
+    correlated,
+    dense,
+    difference,
+    error,
+    forest_auc,
+    log_normalised,
+    loss,
+    sequenced,
+    slope,
+    types,
+)
+from scipy import stats
 
 import pyconfounded as pc
 from pyconfounded._cli import main
@@ -65,13 +79,100 @@ def test_the_command_and_a_saved_model_hide_as_python_does(cells, tmp_path):
     np.testing.assert_allclose(dense(model.transform(cells.X, batch=cells.obs["batch"])), expected, atol=1e-3)
 
 
-def test_bulk_data_takes_the_cell_model_with_a_warning(bulk):
-    with pytest.warns(UserWarning, match="looks like bulk data"):
-        pc.pp.confounded(bulk, hide=True)
-    assert bulk.uns["confounded"]["diagnostics"]["composition"] == "different"
+def distorted(samples, seed=0, genes=150):
+    """The second batch has each gene bent, which leaves its mean and its spread."""
+    values, rng = correlated(samples, seed, genes)
+    batch = np.arange(samples) % 2
+    standard = stats.zscore(values[batch == 1])
+    bent = stats.zscore(np.tanh(2 * standard)) + rng.normal(0, 0.5, genes)
+    values[batch == 1] += (bent - standard) * values[batch == 1].std(0)
+    return annotated(values.astype(np.float32), batch), batch == 1
 
 
-def test_bridges_are_refused(bulk):
-    bulk.obs["subject"] = bulk.obs.groupby("batch", observed=True).cumcount().astype(str)
-    with pytest.raises(ValueError, match="bridge the batches"):
-        corrected(bulk, hide=True, replicates="subject")
+def test_bulk_batches_end_as_alike_as_chance_and_no_more():
+    aucs = []
+    for seed in range(3):
+        adata, second = distorted(300, seed)
+        hidden = corrected(adata, hide=True)
+        aucs.append([forest_auc(corrected(adata), second), forest_auc(hidden, second)])
+        assert np.mean(stats.ttest_ind(hidden[second], hidden[~second]).statistic ** 2) == pytest.approx(1, abs=0.4)
+        assert loss(hidden, adata.X) < 0.3
+    default, hidden = np.mean(aucs, axis=0)
+    assert default > 0.9
+    assert hidden == pytest.approx(0.5, abs=0.12)
+
+
+def test_the_adversary_evens_out_how_genes_depend_on_each_other():
+    rng, batch = np.random.default_rng(0), np.arange(600) % 2
+    values = rng.normal(size=(600, 200))
+    values[batch == 0, :40] = 0.8 * rng.normal(size=(300, 1)) + 0.6 * values[batch == 0, :40]
+    hidden = corrected(annotated((values + 8).astype(np.float32), batch), hide=True)
+    first, second = (np.corrcoef(hidden[batch == code, :40].T)[np.triu_indices(40, 1)].mean() for code in (0, 1))
+    assert abs(first - second) < 0.3  # from 0.64
+    assert loss(hidden[:, 40:], values[:, 40:]) < 0.02
+
+
+def test_the_log_and_uns_give_a_held_out_score(caplog):
+    adata, _ = distorted(600)
+    hidden, plain = corrected(adata, hide=True), corrected(adata)
+    pc.pp.confounded(adata, hide=True)
+    told = adata.uns["confounded"]["diagnostics"]
+    assert told["held_out_samples"] == 200
+    assert 0.3 < told["held_out_auc"] < 0.75 < told["held_out_auc_default"]
+    assert told["hiding_cost"] == pytest.approx(loss(hidden, plain), rel=0.2)
+    assert f"an AUC of {told['held_out_auc']:.2f}" in caplog.text
+    assert "chance is 0.5" in caplog.text
+
+
+@pytest.mark.filterwarnings("ignore:.case. is spread unevenly")
+def test_a_protected_effect_and_a_y_gene_stay():
+    adata, second = distorted(200)
+    rng = np.random.default_rng(1)
+    is_case, is_man = (rng.random(200) < np.where(second, 0.75, 0.25) for _ in range(2))
+    effect = rng.normal(0, 1, 150)
+    adata.X += (is_case[:, None] * effect).astype(np.float32)
+    adata.X[:, 0] = 4 + 6 * is_man + rng.normal(0, 0.3, 200)
+    adata.obs["case"] = is_case
+    hidden = corrected(adata, protect="case", hide=True)
+    assert slope(difference(hidden[:, 1:], is_case), effect[1:]) == pytest.approx(1, abs=0.08)
+    assert hidden[is_man, 0].min() > hidden[~is_man, 0].max() + 3
+
+
+def test_a_reference_stays_and_the_other_batch_joins_it():
+    adata, second = distorted(300)
+    hidden = corrected(adata, reference="0", hide=True)
+    np.testing.assert_array_equal(hidden[~second], adata.X[~second])
+    assert forest_auc(hidden, second) < 0.7
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"batch_key": ["batch", "plate"]}, {"remove": "age"}, {"replicates": "subject"}, {"protect": "~ age"}],
+    ids=["two keys", "remove", "bridges", "a formula"],
+)
+def test_every_design_is_hidden_and_missing_values_stay(options):
+    adata, second = distorted(240)
+    adata.obs["plate"] = (np.arange(240) // 2 % 2).astype(str)
+    adata.obs["age"] = np.random.default_rng(0).normal(size=240)
+    adata.obs["subject"] = np.r_[np.arange(40) // 2, np.arange(40, 240)].astype(str)
+    adata.X[1:40:2] += adata.X[:40:2] - adata.X[1:40:2] + adata.X[second].mean(0) - adata.X[~second].mean(0)
+    adata.X[::7, ::5] = np.nan
+    hidden = corrected(adata, hide=True, **options)
+    np.testing.assert_array_equal(np.isnan(hidden), np.isnan(adata.X))
+    assert forest_auc(hidden[40:], second[40:]) < forest_auc(corrected(adata, **options)[40:], second[40:]) - 0.1
+
+
+def test_a_type_that_one_batch_has_alone_keeps_its_markers():
+    rng, batch = np.random.default_rng(0), np.arange(900) % 2
+    label = np.where((batch == 1) & (np.arange(900) < 300), 3, rng.integers(3, size=900))
+    rates = types(label, rng)
+    rates[:, :5] = np.where(label[:, None] == 3, 3, -8)
+    adata = sequenced(rates, batch, 0.4, rng)
+    markers = corrected(adata, hide=True)[:, :5]
+    assert markers[label == 3].mean() > 0.85 * adata.X[label == 3, :5].mean()
+    assert (markers[label < 3] > 0).mean() < 0.01
+
+
+def test_compare_runs_it():
+    table = pc.tl.compare(distorted(200)[0], methods=["confounded", "hide"])
+    assert table.loc["hide", "forest_leak"] < table.loc["confounded", "forest_leak"] - 0.3

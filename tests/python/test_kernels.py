@@ -10,18 +10,8 @@ import torch
 from helpers import corrected
 
 import pyconfounded as pc
-from pyconfounded._method.hide import decoder
-from pyconfounded._method.hide.rows import Rows
+from pyconfounded._method.cells import genes
 from pyconfounded._numerics import blocks, draws, entries, pieces
-
-
-@pytest.fixture
-def without_kernels(monkeypatch):
-    def switch():
-        for module in (entries, decoder):
-            monkeypatch.setattr(module, "kernels_for", lambda _: None)
-
-    return switch
 
 
 def sparse(seed, density):
@@ -32,50 +22,19 @@ def sparse(seed, density):
 
 @pytest.mark.parametrize("density", [0, 0.1, 1])
 @pytest.mark.parametrize("seed", range(5))
-def test_entries_and_their_products(seed, density):
+def test_entries(seed, density):
     values = sparse(seed, density)
     at, (rows, columns) = entries.non_zero(values), np.nonzero(values.numpy())
     assert (at.row.tolist(), at.column.tolist()) == (rows.tolist(), columns.tolist())
-    assert torch.equal(at.filled(values, at.of(values)), values)
-    product = entries.product_at(values, values.T @ values, at)
-    np.testing.assert_allclose(product, (values @ (values.T @ values))[rows, columns], rtol=1e-4, atol=1e-3)
+    assert torch.equal(at.of(values), values[rows, columns])
 
 
-@pytest.mark.parametrize("compiled", [True, False])
-def test_a_table_is_read_as_numpy_interpolates(compiled, without_kernels):
-    if not compiled:
-        without_kernels()
-    table, values = torch.tensor([[0.0, 1, 5], [2, 2, 3]]), torch.linspace(-3, 6, 37)
-    start, step, slope = torch.tensor([[-1.0, 1], [2, 0.5], [0, 3]])
-    first, second = (entries.look_up(table, start, step, slope, torch.full((37,), g).int(), values) for g in (0, 1))
-    np.testing.assert_allclose(first, np.interp(values, [-1, 1, 3], [0, 1, 5]), atol=1e-6)
-    np.testing.assert_allclose(second, np.interp(values, [-3, 1, 1.5, 2, 6], [-22, 2, 2, 3, 27]), atol=1e-5)
-
-
-@pytest.mark.parametrize("spread", [0.3, 3, 12])
-def test_the_quick_bound_misses_no_zero_that_is_filled(spread, without_kernels):
-    generator = torch.Generator().manual_seed(0)
-    features, nuisance, *terms = (
-        torch.randn(shape, generator=generator) for shape in ((400, 1), (400, 1), *[(1, 300)] * 2, *[(4, 300)] * 2)
-    )
-    detection = decoder.Detection(decoder.Linear(*(term * spread for term in terms)), torch.ones(300))
-    values, none = (torch.rand(400, 300, generator=generator) < 0.1).float(), torch.zeros(400, 0)
-    rows = Rows(torch.arange(400) // 100, none, none, none, draws.detection_keys(values))
-    given = values, decoder.Inputs(features, nuisance, features[:, 0]), rows, draws.gene_keys(300, 0, none.device)
-    at, _, goal, drawn = detection.predict(*given)
-    without_kernels()
-    exact, _, exact_goal, exact_drawn = detection.predict(*given)
-    clear = exact.place[(exact.of(values) > 0) | (exact_drawn < exact_goal - 1e-6)]
-    assert len(clear) > 1.3 * values.sum()
-    assert torch.isin(clear, at.place[(at.of(values) > 0) | (drawn < goal)]).all()
-    assert torch.isin(at.place[drawn < goal - 1e-6], exact.place).all()
-
-
-def test_a_correction_is_the_same_without_the_kernels(cells, without_kernels):
-    model = pc.Confounded(hide=True).fit(cells.X, batch=cells.obs["batch"])
+def test_a_correction_is_the_same_without_the_kernels(cells, monkeypatch):
+    model = pc.Confounded().fit(cells.X, batch=cells.obs["batch"])
     compiled = model.transform(cells.X, batch=cells.obs["batch"]).toarray()
-    without_kernels()
-    assert ((compiled != 0) != (cells.X.toarray() != 0)).any()
+    for module in (entries, genes):
+        monkeypatch.setattr(module, "kernels_for", lambda _: None)
+    assert not np.allclose(compiled, cells.X.toarray())
     np.testing.assert_allclose(model.transform(cells.X, batch=cells.obs["batch"]).toarray(), compiled, atol=1e-3)
 
 

@@ -1,40 +1,18 @@
 """The state's last step: a small network moves it until a discriminator can't name the batch."""
 
 from dataclasses import dataclass
-from functools import partial
 from itertools import pairwise
-from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy, linear, one_hot, silu
-from torch.optim.adam import adam
+from torch.nn.functional import cross_entropy, one_hot, silu
 
 from ..._numerics import blocks
+from ..._numerics.layers import adam_step, dense, layer
 from ..._numerics.normal import normal
 from ..._numerics.threads import each
 from .. import settings
 from .runs import Runs
-
-
-def _layer(generator: torch.Generator, like: Tensor, inputs: int, outputs: int) -> Tensor:
-    """Weights with the bias as their last column. torch's modules would draw on the global random state."""
-    return normal(generator, like, outputs, inputs + 1) / (3 * (inputs + 1)) ** 0.5
-
-
-def _dense(values: Tensor, layer: Tensor) -> Tensor:
-    return linear(values, layer[:, :-1], layer[:, -1])
-
-
-def _adam(weights: list[Tensor], *, maximize: bool) -> partial[None]:
-    """A step, given the gradients. torch's Adam class imports the compiler, which takes 1.4 s; its function doesn't."""
-    state: dict[str, Any] = {
-        "exp_avgs": [torch.zeros_like(weight) for weight in weights],
-        "exp_avg_sqs": [torch.zeros_like(weight) for weight in weights],
-        "state_steps": [weight.new_zeros(()) for weight in weights],
-    }
-    fixed: dict[str, Any] = {"max_exp_avg_sqs": [], "amsgrad": False, "weight_decay": 0, "eps": 1e-8, "fused": True}
-    return partial(adam, weights, lr=settings.LEARNING_RATE, beta1=0.5, beta2=0.99, maximize=maximize, **state, **fixed)
 
 
 @dataclass
@@ -50,7 +28,7 @@ class Mover:
             own = one_hot(batch, len(self.batches)).float() @ self.batches
         else:
             own = self.batches.index_select(0, batch)
-        return _dense(silu(_dense(states / 2, self.hidden) + 3 * own), self.output)
+        return dense(silu(dense(states / 2, self.hidden) + 3 * own), self.output)
 
 
 def _neighbours(states: Tensor, runs: Runs) -> Tensor:
@@ -74,26 +52,26 @@ def train(states: Tensor, runs: Runs, composition: Tensor, weight: Tensor, gener
     """
     rank = states.shape[1]
     width = settings.WIDTH
-    judge = [_layer(generator, states, *shape) for shape in pairwise((rank, width, width, len(weight)))]
+    judge = [layer(generator, states, *shape) for shape in pairwise((rank, width, width, len(weight)))]
     losses = states.new_zeros(-(-settings.STEPS // 10), 3)
     mover = Mover(
-        hidden=_layer(generator, states, rank, width),
+        hidden=layer(generator, states, rank, width),
         batches=normal(generator, states, len(weight), width) / 10,
         output=states.new_zeros(rank, width + 1),
         losses=losses,
     )
     learnt = [mover.hidden, mover.batches, mover.output]
-    averages = [layer.clone() for layer in learnt]
-    judge_step = _adam([layer.requires_grad_() for layer in judge], maximize=False)
-    mover_step = _adam([layer.requires_grad_() for layer in learnt], maximize=True)
+    averages = [weights.clone() for weights in learnt]
+    judge_step = adam_step([weights.requires_grad_() for weights in judge], settings.LEARNING_RATE)
+    mover_step = adam_step([weights.requires_grad_() for weights in learnt], settings.LEARNING_RATE, maximize=True)
     neighbour = _neighbours(states, runs)
 
     def judged(cells: Tensor, move: Tensor, noise: Tensor | float) -> Tensor:
         batch = runs.batch[cells]
         hidden = (states[cells] - weight[batch, None] * move + noise) / 2
-        for layer in judge[:-1]:
-            hidden = silu(_dense(hidden, layer))
-        return cross_entropy(_dense(hidden, judge[-1]) + composition.index_select(0, cells), batch)
+        for weights in judge[:-1]:
+            hidden = silu(dense(hidden, weights))
+        return cross_entropy(dense(hidden, judge[-1]) + composition.index_select(0, cells), batch)
 
     def moved(cells: Tensor) -> Tensor:
         return mover(states.index_select(0, cells), runs.batch[cells])
@@ -119,6 +97,6 @@ def train(states: Tensor, runs: Runs, composition: Tensor, weight: Tensor, gener
         judge_step(gradients[:3])
         if tells:
             mover_step(gradients[3:])
-        for average, layer in zip(averages, learnt, strict=True):
-            average.lerp_(layer.detach(), 0.02)
+        for average, weights in zip(averages, learnt, strict=True):
+            average.lerp_(weights.detach(), 0.02)
     return Mover(hidden=averages[0], batches=averages[1], output=averages[2], losses=losses)

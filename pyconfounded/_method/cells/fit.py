@@ -3,19 +3,16 @@
 from dataclasses import replace
 from functools import reduce
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from ..._core.coding import DesignMatrix
 from ..._core.model import Findings
-from ..._core.sampling import FEWEST_ROWS, FIT_VALUES, covering_sample
 from ..._numerics.linalg import eye
 from ..._numerics.pieces import by_blocks
 from ..._numerics.threads import each
 from .. import settings
-from ..hide.model import Hider
 from ..study import Study
 from ..target import Target
 from .evidence import Evidence, linked_target
@@ -64,11 +61,7 @@ def fit_cells(study: Study) -> tuple[CellPart, list[Findings]]:
     if study.options.fits_genes and (evidence.target.moves.any() or design.removed.shape[1]):
         stratum = _strata(design, runs)
         target = linked_target(evidence.links * (stratum[:, None] == stratum), runs.sizes, is_reference)
-        if not study.options.hide:
-            part, absent = _with_gene_terms(part, study, placed, runs, evidence, target, stratum)
-        elif evidence.size.any() or design.removed.shape[1]:
-            hider = _hider(study, order, placed, runs, target)
-            part, absent = replace(part, hider=hider), hider.absent.any(dim=0) & ~study.skipped
+        part, absent = _with_gene_terms(part, study, placed, runs, evidence, target, stratum)
     return part, [replace(key, absent=absent) for key in findings_of(part, placed, runs, evidence, order)]
 
 
@@ -158,12 +151,3 @@ def _with_gene_terms(
     sums = Sums.total(study.stream(summing), len(part.combinations))
     absent[genes] = sums.absent().any(dim=0) & study.has_floor
     return with_terms(part, sums, kinds, study, evidence, runs.sizes, target, stratum), absent
-
-
-def _hider(study: Study, order: Tensor, placed: Placed, runs: Runs, target: Target) -> Hider:
-    """It holds its cells densely, with all their genes, so it may get fewer than the state had."""
-    size = max(FIT_VALUES // len(study.skipped), FEWEST_ROWS)
-    rng = np.random.default_rng(study.options.random_state)
-    rows = torch.as_tensor(covering_sample(runs.batch.cpu().numpy(), size, rng), device=order.device)
-    some = Placed(*(part[rows] for part in placed))
-    return Hider.fit(study.read(order[rows]).dense(), some, Runs(runs.batch[rows]), target, study)

@@ -11,8 +11,7 @@ from ..._numerics import blocks
 from ..._numerics.layout import Layout, Stored
 from ..._numerics.pieces import by_blocks, tiled_product
 from ..basis import Basis
-from ..hide.model import Hider
-from ..study import Corrected, Samples
+from ..study import Corrected, Samples, combination_of
 from .genes import GeneTerms
 from .mixture import closeness
 from .runs import Runs, WholeTiles
@@ -52,21 +51,20 @@ class CellPart:
     into: Tensor  # an affine map from the state to the embedding, with the bias last
     gene_centres: Tensor | None = None  # the coarser clusters that the genes have levels for
     terms: list[GeneTerms] | None = None
-    hider: Hider | None = None
     log_scale: Tensor | None = None  # batches: takes mapped cells to the total that the reference was normalised to
 
     @property
     def corrects(self) -> bool:
         is_rescaled = self.log_scale is not None
-        return is_rescaled or self.hider is not None or any(bool(kind.changes.any()) for kind in self.terms or [])
+        return is_rescaled or any(bool(kind.changes.any()) for kind in self.terms or [])
 
     @property
     def is_sparse(self) -> bool:
-        return self.hider is None and all(kind.log_total is not None for kind in self.terms or [])
+        return all(kind.log_total is not None for kind in self.terms or [])
 
     @property
     def settles_zeros(self) -> bool:
-        return self.hider is not None
+        return False
 
     @property
     def basis(self) -> Basis:
@@ -77,13 +75,7 @@ class CellPart:
         return np.zeros((0, 3)) if mover is None else mover.losses.cpu().numpy()
 
     def batch_of(self, design: DesignMatrix) -> Tensor:
-        """A new combination of levels takes the one that agrees with it in the coarsest keys."""
-        code = design.batch[:, 0]
-        for key in design.batch.T[1:]:
-            code = (code * (key.amax() + 1) + key).unique(return_inverse=True)[1]
-        given = design.batch.new_zeros(int(code.amax()) + 1, design.batch.shape[1]).index_put_((code,), design.batch)
-        weights = 0.5 ** torch.arange(given.shape[1], device=given.device)
-        return ((given[:, None] == self.combinations) * weights).sum(dim=2).argmax(dim=1)[code]
+        return combination_of(design, self.combinations)
 
     def stored(self, samples: Samples, batch: Tensor) -> tuple[Stored, Tensor]:
         layout, logs = samples.layout.stored(samples.logs)
@@ -114,10 +106,7 @@ class CellPart:
         layout, stored = self.stored(samples, batch)
         placed = self.place(stored, layout, samples.design, batch)
         logs = samples.logs
-        if genes and self.hider is not None:
-            codes, order = batch.sort(stable=True)
-            logs = self.hider(samples[order], Placed(*(part[order] for part in placed)), Runs(codes))[order.argsort()]
-        elif genes and self.corrects and self.is_sparse:
+        if genes and self.corrects and self.is_sparse:
             members = self.gene_members(placed.state)
             for kind in self.terms or []:
                 stored = kind.divided(stored, layout, members, samples.design.removed, batch)

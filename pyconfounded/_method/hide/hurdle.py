@@ -1,112 +1,179 @@
-"""The counterfactual for the genes: read each value's quantile under its own batch off the target."""
+"""Each gene's distribution given the state, under a sample's own batch and under the target.
 
-from dataclasses import dataclass
+    P(detected) = sigmoid(features @ slopes + removed @ removed_slopes + term[batch])
+    score | detected ~ N(given @ slopes + removed @ removed_slopes + term[batch], sd²)
+
+A value's residual is the normal quantile of its place in the first. A zero spans a range of places, so one is drawn.
+The target has other terms, and no removed part.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..._numerics.entries import Entries, non_zero
+from ..._numerics import draws
+from ..._numerics.glm import Regression
 from ..._numerics.normal import normal_cdf, normal_quantile
-from ..._numerics.pieces import by_runs, is_positive, least_positive, run_size
-from . import shape
-from .decoder import Detection, Inputs, Level, Problem
+from ..._numerics.pieces import by_columns, tiled_product
+from ..cells.runs import Runs
+from . import settings
+from .chance import Contrasts, excess, ratios
 from .rows import Rows
-from .sample import Sample, Strip
-from .scores import Curve, normal_scores
+from .scores import Curve
+
+# float32 has no quantiles under one in a million
+BOUND = 3.0  # SDs; what lies beyond is carried over as it is
+LEAST_CHANCE = 1e-3
 
 
-def _describe(strip: Strip) -> tuple[Tensor, ...]:
-    """Each gene's curve to scores, its detection rate, its mean level and its least positive value."""
-    curve, count = normal_scores(strip.values, strip.mask), strip.mask.sum(0)
-    level, least = strip.values.sum(0) / count.clamp_min(1), least_positive(strip.values, 0)
-    return curve.start, curve.step, curve.table.T, count / len(strip.mask), level, least
+@dataclass
+class Linear:
+    slopes: Tensor  # columns x genes
+    removed_slopes: Tensor
+    own: Tensor  # batches x genes
+    target: Tensor
+
+    def __call__(self, columns: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
+        """Under the own batch, and under the target."""
+        shared = tiled_product(columns, self.slopes)
+        own = tiled_product(columns + rows.lag, self.slopes).add_(self.own.index_select(0, rows.batch))
+        if rows.removed.shape[1]:
+            own += tiled_product(rows.removed, self.removed_slopes)
+        return own, shared.add_(self.target.index_select(0, rows.batch))
 
 
-def _traits(rate: Tensor, level: Tensor) -> Tensor:
-    """Genes x traits on which a batch effect commonly depends."""
-    rate, level = torch.logit(rate.clamp(0.01, 0.99)), level - level.mean()
-    return torch.stack([torch.ones_like(rate), rate, rate.square(), level, level.square()], 1)
+class Placed(NamedTuple):
+    """Samples x genes."""
+
+    residuals: Tensor  # zero where a value is missing
+    beyond: Tensor  # what lies past the bound
+    mean: Tensor  # under the target, as is the next
+    chance: Tensor | None
 
 
 @dataclass
 class Hurdle:
-    to_scores: Curve
-    to_values: Curve
-    level: Level
-    detection: Detection | None
-    keys: Tensor
-    zeros_special: bool
-    floor: Tensor | None  # keeps non-negative data so
-    reference: int | None
-    shape: Tensor | None = None
+    curve: Curve
+    level: Linear
+    sd: Tensor
+    detection: Linear | None  # None where zeros stay
+    is_certain: Tensor  # genes that were never zero
+    keys: Tensor  # genes: for the draws
 
-    @classmethod
-    def fit(cls, values: Tensor, problem: Problem, keys: Tensor, *, has_floor: bool, redraws: bool) -> "Hurdle":
-        """With `redraws`, zeros may be filled and made."""
-        sample = Sample(values, has_floor, complete=not values.sum().isnan())
-        start, step, table, rate, level, least = sample.by_genes(_describe)
-        to_scores, traits = Curve(start, step, table.T.contiguous()), _traits(rate, level)
-        self = cls(
-            to_scores,
-            to_scores.inverse(),
-            Level.fit(problem, sample, to_scores, traits),
-            Detection.fit(problem, sample, traits) if has_floor and redraws else None,
-            keys,
-            sample.zeros_special,
-            least.nan_to_num(posinf=0) / 2 if sample.zeros_special else None,
-            problem.target.reference,
-        )
-        if problem.corrects:
-            self.shape = shape.fit_shape(self._bins(sample, problem), problem)
-        return self
-
-    def _bins(self, sample: Sample, problem: Problem) -> Tensor:
-        """Samples x genes: the shape's bin of each counterfactual score, or 0 where there is none."""
-        rows, knots = problem.rows, shape.knot_count(problem.rows)
-
-        def move(index: slice, is_reference: int) -> tuple[Tensor]:
-            given = sample.values[index]
-            values = given if sample.complete else given.nan_to_num()
-            if is_reference:
-                at = self._present(values)
-                scores, stays = self.to_scores(at.of(values), at.column), values.new_ones(())
-            else:
-                at, scores, stays = self._counterfactual(values, problem.inputs[index], rows[index])
-            bins = at.filled(values, shape.bin_of(scores, knots).mul_(stays).to(torch.uint8))
-            return (bins if sample.complete else bins.masked_fill_(given.isnan(), 0),)
-
-        reference = rows.batch == (-1 if self.reference is None else self.reference)
-        return by_runs(move, reference, run_size(sample.values))[0]
-
-    def _present(self, values: Tensor) -> Entries:
-        return non_zero(values if self.zeros_special else torch.ones_like(values))
-
-    def _counterfactual(self, values: Tensor, inputs: Inputs, rows: Rows) -> tuple[Entries, Tensor, Tensor]:
-        """The entries that may hold a value under the target, their scores, and 1 for those that do."""
+    def placed(self, logs: Tensor, rows: Rows) -> Placed:
+        own, mean = self.level(rows.given, rows)
+        standard = self.curve.scores(logs.nan_to_num()).sub_(own).div_(self.sd).masked_fill_(logs.isnan(), 0)
         if self.detection is None:
-            at = self._present(values)
-        else:
-            at, own_chance, goal_chance, drawn = self.detection.predict(values, inputs, rows, self.keys)
-        value, (own, goal) = at.of(values), self.level.predict(inputs, rows, at)
-        residual, stays = self.to_scores(value, at.column).sub_(own.mean).div_(own.spread), torch.ones_like(value)
-        if self.detection is not None:
-            # Beyond the bounds float32 has no quantiles left, so the excess is carried over as it is.
-            bounded, measured = residual.clamp(-3, 4), is_positive(value.abs())
-            tail = drawn.lerp_(own_chance * normal_cdf(-bounded), measured) / goal_chance
-            residual = (residual - bounded) * measured - normal_quantile(tail.clamp_max(0.999))
-            stays = is_positive(1 - tail)
-            # Only a value near the detection limit may become zero.
-            stays = stays.maximum(is_positive(value - inputs.limit.index_select(0, at.row)))
-        return at, goal.mean.addcmul_(residual, goal.spread), stays
+            bounded = standard.clamp(-BOUND, BOUND)
+            return Placed(bounded, standard - bounded, mean, None)
+        is_zero = logs == 0
+        bounded = standard.masked_fill_(is_zero, 0).clamp(-BOUND, BOUND)
+        own, chance = (
+            logit.sigmoid_().clamp_min_(LEAST_CHANCE).masked_fill_(self.is_certain, 1)
+            for logit in self.detection(rows.features, rows)
+        )
+        drawn = draws.uniform(rows.keys, self.keys).lerp_(own.new_ones(()), own)
+        above = torch.where(is_zero, drawn, normal_cdf(-bounded).mul_(own))
+        residuals = normal_quantile(above).neg_().masked_fill_(logs.isnan(), 0)
+        return Placed(residuals, standard.sub_(bounded), mean, chance)
 
-    def __call__(self, values: Tensor, inputs: Inputs, rows: Rows) -> Tensor:
-        """`values` holds no NaN."""
-        at, scores, stays = self._counterfactual(values, inputs, rows)
-        if self.shape is not None:
-            first, last = rows.slices[0][0], rows.slices[-1][0]
-            cell = at.column + ((rows.batch - first) * values.shape[1]).int().index_select(0, at.row)
-            scores += shape.read(self.shape[first : last + 1].flatten(0, 1), scores, cell)
-        result = self.to_values(scores, at.column)
-        if self.floor is not None:
-            result = result.maximum(self.floor.index_select(0, at.column))
-        return at.filled(values, result * stays)
+    def scores(self, logs: Tensor, placed: Placed) -> tuple[Tensor, Tensor]:
+        """The scores that these residuals have under the target, and a mask of the values that are then detected."""
+        standard, is_detected = placed.residuals, ~logs.isnan()
+        if placed.chance is not None:
+            above = normal_cdf(-standard).div_(placed.chance)
+            is_detected &= above <= 1
+            standard = normal_quantile(above.clamp_max_(1 - 1e-3)).neg_()
+        return torch.addcmul(placed.mean, standard + placed.beyond, self.sd), is_detected
+
+
+def fit_hurdle(logs: Tensor, rows: Rows, contrasts: Contrasts, *, redraws: bool, seed: int) -> Hurdle:
+    """The samples are sorted by batch. With `redraws`, zero means undetected."""
+    curve, level, sd = _fit_level(logs, rows, contrasts, redraws=redraws)
+    return Hurdle(
+        curve=curve,
+        level=level,
+        sd=sd,
+        detection=_fit_detection(logs, rows, contrasts) if redraws else None,
+        is_certain=by_columns(lambda strip, _: ((strip != 0).all(dim=0),), logs)[0],
+        keys=draws.gene_keys(len(sd), seed, sd.device),
+    )
+
+
+def with_due_detections(detection: Linear, residuals: Tensor, logs: Tensor, rows: Rows) -> Linear:
+    """With the target's terms mended, so that these residuals give each batch as many detections as it is due."""
+    runs = Runs(rows.batch)
+
+    def mend(strip: Tensor, genes: slice) -> tuple[Tensor]:
+        is_known = ~logs[:, genes].isnan()
+        logits = runs.own(detection.target[:, genes]).addmm_(rows.features, detection.slopes[:, genes])
+        margins = (logits - normal_cdf(-strip).logit(1e-7)).masked_fill_(~is_known, -torch.inf)
+        chance = logits.sigmoid_().mul_(is_known)
+        due = runs.sums(chance)
+        spread = runs.sums(chance * (1 - chance))
+        change = torch.zeros_like(due)
+        for _ in range(4):
+            found = runs.sums((margins + runs.own(change) >= 0).float())
+            change += (due - found) / (spread + (due - found).abs() + settings.NORMAL_PRIOR)
+        return (change,)
+
+    return replace(detection, target=detection.target + by_columns(mend, residuals)[0])
+
+
+def _regression(columns: Tensor, rows: Rows) -> tuple[Tensor, Regression]:
+    columns = torch.cat([columns + rows.lag, rows.removed], dim=1)
+    return columns, Regression.of(columns, rows.batch, settings.BATCH_PRECISION)
+
+
+def _linear(weights: Tensor, rows: Rows, own: Tensor, target: Tensor) -> Linear:
+    slopes, removed_slopes = weights.tensor_split([len(weights) - rows.removed.shape[1]])
+    return Linear(slopes, removed_slopes, own, target)
+
+
+def _fit_level(logs: Tensor, rows: Rows, contrasts: Contrasts, *, redraws: bool) -> tuple[Curve, Linear, Tensor]:
+    columns, regression = _regression(rows.given, rows)
+    shares = rows.batch.bincount()[:, None] / len(logs)
+
+    def fit(strip: Tensor, _: slice) -> tuple[Tensor, ...]:
+        mask = (strip > 0 if redraws else ~strip.isnan()).float()
+        values = strip.nan_to_num()
+        curve = Curve.fit(values, mask)
+        scores = curve.scores(values).mul_(mask)
+        weights, own = regression.linear(scores, mask)
+        errors = scores.sub_(own.index_select(0, rows.batch)).addmm_(columns, weights, alpha=-1).mul_(mask)
+        variance = (errors.square().sum(dim=0) + settings.NORMAL_PRIOR) / (mask.sum(dim=0) + settings.NORMAL_PRIOR)
+        counts = regression.sums(mask) + settings.BATCH_PRECISION
+        errors *= (counts / (counts - 1).clamp_min(1)).sqrt().index_select(0, rows.batch)  # for the batch's own mean
+        nulls = contrasts.weights[1:] @ errors / (counts * shares * counts.sum(dim=0)).sqrt()
+        return weights, own, nulls, counts, variance.sqrt(), curve.mean, curve.sd, curve.table
+
+    weights, own, nulls, counts, sd, *curve = by_columns(fit, logs)
+    shift = excess(contrasts.from_target(own), contrasts.from_target(nulls), counts / sd.square())
+    return Curve(*curve), _linear(weights, rows, own, target=own - shift), sd
+
+
+def _fit_detection(logs: Tensor, rows: Rows, contrasts: Contrasts) -> Linear:
+    """The target has the batches' mean odds. Their mean logit would lose detections.
+
+    Gaps are scaled to the size of chance. Drawing them anew would swap most of a rare gene's detections.
+    """
+    columns, regression = _regression(rows.features, rows)
+    sizes = rows.batch.bincount()[:, None]
+
+    def fit(strip: Tensor, _: slice) -> tuple[Tensor, ...]:
+        known = (~strip.isnan()).float()
+        detected = (strip > 0).float()
+        weights, own = regression.logistic(detected, known)
+        shared = columns @ weights
+        errors = detected - (shared + own.index_select(0, rows.batch)).sigmoid_().mul_(known)
+        common = (contrasts.mix @ own.exp()).log()
+        chance = shared.add_(common).sigmoid_().mul_(known)
+        information = regression.sums(chance * (1 - chance)) + settings.BATCH_PRECISION
+        errors *= (information.sum(dim=0) / (errors.square().sum(dim=0) + 1)).sqrt()  # as they are under the target
+        nulls = contrasts.from_target(contrasts.weights[1:] @ errors / sizes) * sizes / information
+        return weights, own, common, regression.sums(detected - chance) / information, nulls, information
+
+    weights, own, common, gaps, nulls, information = by_columns(fit, logs)
+    return _linear(weights, rows, own, target=common + gaps / (ratios(gaps, nulls, information) + 1e-3).sqrt())

@@ -1,88 +1,91 @@
-"""The hurdle model, with what it is told of each cell's state."""
+"""Hiding, as it is applied to the default's result."""
 
-import math
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from ..._numerics import draws
-from ..._numerics.pieces import by_rows, by_runs, least_positive, run_size
-from ..absent import absent_genes
-from ..cells.runs import Runs
-from ..cells.state import Placed
-from ..study import Samples, Study
-from ..target import Target
-from . import settings
-from .decoder import Inputs, Problem
-from .hurdle import Hurdle
-from .rows import Rows
-
-
-def _rows(samples: Samples, batch: Tensor) -> Rows:
-    design = samples.design
-    keys = draws.detection_keys(samples.logs)  # rounding a row's values doesn't change which genes it detects
-    return Rows(batch, design.kept[:, 1:], design.removed, depth=samples.log_library_size, keys=keys)
+from ..._numerics import blocks
+from ..._numerics.pieces import by_blocks
+from ..basis import Basis
+from ..bulk.floor import floors_of
+from ..study import Corrected, Samples, combination_of
+from .hurdle import Hurdle, Placed
+from .networks import Network
+from .rows import Reading, Rows, Seen
+from .shape import reshaped
 
 
 @dataclass
-class Reading:
-    """How a cell's place becomes the hurdle model's inputs."""
+class Scope:
+    """The values that may move. Its batches are combinations of the keys' levels."""
 
-    kept_moves: Tensor  # batches x clusters x dimensions: the target's own, which the genes keep
-    mean_move: Tensor  # batches x dimensions
-    state_sd: Tensor
+    combinations: Tensor  # batches x keys, of all
+    codes: Tensor  # batches: each one's place among those that are hidden, or -1
+    genes: Tensor  # their positions
+    absent: Tensor  # hidden batches x those genes: true where a batch lacks one
+    has_floor: bool
+    redraws: bool  # zeros may be filled and made
+    bounds: Tensor | None = None  # (least, largest) x those genes: a gene's rarer state, on or off, lies outside
 
-    def __call__(self, logs: Tensor, placed: Placed, rows: Rows) -> Inputs:
-        kept = rows.times(placed.members, self.kept_moves)
-        state = (placed.state + kept) / self.state_sd
-        features = [torch.ones_like(state[:, :1]), state, placed.members, rows.protected, rows.depth]
-        move = (placed.move - kept - rows.own(self.mean_move)) / self.state_sd
-        least = by_rows(lambda part: least_positive(part.nan_to_num(), 1), logs)
-        limit = least + math.log(settings.FEW_MOLECULES)
-        return Inputs(torch.cat(features, dim=1), torch.cat([move, rows.removed], dim=1), limit)
+    def floors(self, logs: Tensor) -> Tensor:
+        return floors_of(logs, has_floor=self.has_floor)
 
-    @classmethod
-    def fit(cls, placed: Placed, runs: Runs, target: Target) -> "Reading":
-        totals = torch.tensordot(target.mix, runs.cross(placed.members, placed.move), 1)
-        kept_moves = totals / (target.mix @ runs.sums(placed.members) + 1e-3)[..., None]
-        mean_move = runs.means(placed.move - runs.times(placed.members, kept_moves))
-        sd = placed.state.std(dim=0) + 1e-6 * placed.state.std() + 1e-30
-        return cls(kept_moves, mean_move, state_sd=(sd * sd.mean() * len(sd)).sqrt())
+    def __call__(self, logs: Tensor, batch: Tensor) -> Tensor:
+        """The chosen genes, with NaN for the values that stay."""
+        floors = self.floors(logs)
+        own = logs.index_select(1, self.genes)
+        stays = (own <= floors) & ((own != 0) | (not self.redraws))
+        if self.bounds is not None:
+            stays |= (own < self.bounds[0]) | (own > self.bounds[1])
+        return own.masked_fill_(stays | self.absent.index_select(0, batch), torch.nan)
 
 
 @dataclass
 class Hider:
+    scope: Scope
     reading: Reading
     hurdle: Hurdle
-    still: Tensor  # batches: true for those that stay as they are
-    absent: Tensor  # batches x genes that stay
+    losses: Tensor  # the adversary's
+    bends: Network | None = None
+    adversary: Network | None = None
+    shape: Tensor | None = None
 
-    @classmethod
-    def fit(cls, samples: Samples, placed: Placed, runs: Runs, target: Target, study: Study) -> "Hider":
-        """The cells are sorted by batch."""
-        rows = _rows(samples, runs.batch)
-        reading = Reading.fit(placed, runs, target)
-        inputs = reading(samples.logs, placed, rows)
-        problem = Problem.of(inputs, placed.state.shape[1], rows, target, bool(target.moves.any()), study.generator)
-        seed = int(torch.randint(2**31, (1,), generator=study.generator))
-        keys = draws.gene_keys(samples.logs.shape[1], seed, samples.logs.device)
-        hurdle = Hurdle.fit(
-            samples.logs, problem, keys, has_floor=study.has_floor, redraws=study.options.zeros != "keep"
-        )
-        still = ~target.moves & (not rows.removed.shape[1])
-        return cls(reading, hurdle, still, absent=absent_genes(samples.logs, runs.batch) & study.has_floor)
+    def placed(self, logs: Tensor, rows: Rows) -> Placed:
+        placed = self.hurdle.placed(logs, rows)
+        if self.bends is not None:
+            placed.residuals.add_(self.bends(rows.state, rows)).masked_fill_(logs.isnan(), 0)
+        if self.adversary is not None:
+            placed.residuals.add_(self.adversary(placed.residuals, rows))
+        return placed
 
-    def __call__(self, samples: Samples, placed: Placed, runs: Runs) -> Tensor:
-        """It takes rows of any batches together, so that many batches cost no more than a few."""
-        rows = _rows(samples, runs.batch)
-        inputs = self.reading(samples.logs, placed, rows)
+    def hidden(self, logs: Tensor, rows: Rows) -> Tensor:
+        """Of values in the scope."""
+        scores, is_detected = self.hurdle.scores(logs, self.placed(logs, rows))
+        if self.shape is not None:
+            scores = reshaped(scores, self.shape, rows.batch)
+        values = self.hurdle.curve.values(scores)
+        if not self.scope.redraws:
+            return values
+        return values.maximum(self.hurdle.curve.mean / 100).mul_(is_detected)
 
-        def redraw(index: slice, is_still: int) -> tuple[Tensor]:
-            given = samples.logs[index]
-            if is_still:
-                return (given.clone(),)
-            result = self.hurdle(given.nan_to_num(), inputs[index], rows[index])
-            return (torch.where(given.isnan() | self.absent[runs.batch[index]], given, result),)
+    def __call__(self, samples: Samples, corrected: Corrected, basis: Basis) -> Tensor:
+        scope = self.scope
+        batch = scope.codes[combination_of(samples.design, scope.combinations)]
+        rows = self.reading(Seen.of(samples, corrected, basis, batch.clamp_min(0)))
 
-        return by_runs(redraw, self.still[runs.batch], run_size(samples.logs))[0]
+        def hide(some: slice) -> tuple[Tensor]:
+            logs = corrected.logs[some]
+            own = scope(logs, rows.batch[some])
+            hidden = self.hidden(own, rows[some])
+            floors = scope.floors(logs)
+            if not scope.redraws:  # then no value reaches the floor
+                hidden = hidden.maximum(floors.lerp(own, 0.1).nan_to_num(-torch.inf, -torch.inf, -torch.inf))
+            stays = own.isnan() | (batch[some, None] < 0)
+            return (logs.index_copy(1, scope.genes, torch.where(stays, logs.index_select(1, scope.genes), hidden)),)
+
+        return by_blocks(hide, row_tiles(corrected.logs), batch)[0]
+
+
+def row_tiles(logs: Tensor) -> list[slice]:
+    return blocks.cut(len(logs), len(logs) if logs.is_cuda else blocks.tile_rows(logs.shape[1]))

@@ -5,46 +5,41 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..._numerics.entries import look_up
-from ..._numerics.normal import normal_quantile
-from ..._numerics.tables import interpolate
+from ..._numerics.normal import normal_cdf, normal_quantile
+from ..._numerics.tables import interpolate, look_up
 from . import settings
+
+REACH = 4.0  # SDs on each side of the mean; stored models rely on it
 
 
 @dataclass
 class Curve:
-    """An increasing function per gene, tabulated at even steps and continued at its mean slope."""
+    """Beyond its table, a score rises by one for each SD."""
 
-    start: Tensor
-    step: Tensor
-    table: Tensor
+    mean: Tensor
+    sd: Tensor
+    table: Tensor  # knots x genes
 
-    def __call__(self, values: Tensor, gene: Tensor) -> Tensor:
-        slope = (self.table[:, -1] - self.table[:, 0]) / (self.table.shape[1] - 1)
-        return look_up(self.table, self.start, self.step, slope, gene, values)
+    @classmethod
+    def fit(cls, values: Tensor, mask: Tensor) -> "Curve":
+        """From the values where `mask` is 1. `values` holds no NaN."""
+        count = mask.sum(dim=0)
+        mean = (values * mask).sum(dim=0) / count.clamp_min(1)
+        centred = (values - mean) * mask
+        sd = (centred.square().sum(dim=0) / count.clamp_min(1)).sqrt() + 1e-4 * mean.abs() + 1e-20
+        knots = torch.linspace(-REACH, REACH, settings.CURVE_KNOTS, device=values.device)[:, None]
+        bins = centred.div_(sd).add_(REACH).mul_((len(knots) - 1) / (2 * REACH)).ceil_().clamp_(0, len(knots))
+        below = values.new_zeros(len(knots) + 1, len(sd)).scatter_add_(0, bins.long(), mask).cumsum(dim=0)[:-1]
+        shares = (below + settings.NORMAL_PRIOR * normal_cdf(knots)) / (count + settings.NORMAL_PRIOR)
+        return cls(mean, sd, table=normal_quantile(shares).lerp(knots, 0.05))  # which keeps it rising in a gap
 
-    def inverse(self) -> "Curve":
-        knots = self.table.shape[1]
-        ticks = torch.arange(2 * knots, device=self.table.device)
-        start, step = self.table[:, 0], (self.table[:, -1] - self.table[:, 0]) / (2 * knots - 1)
-        inputs = self.start[:, None] + self.step[:, None] * ticks[:knots]
-        return Curve(start, step, interpolate(start[:, None] + step[:, None] * ticks, self.table, inputs))
+    def scores(self, values: Tensor) -> Tensor:
+        standard = (values - self.mean) / self.sd
+        inside = standard.clamp(-REACH, REACH)
+        return look_up(self.table, inside, REACH) + (standard - inside)
 
-
-def normal_scores(values: Tensor, mask: Tensor) -> Curve:
-    """Fit on the values where `mask` is 1."""
-    count, bins = mask.sum(0), max(4, min(len(values) // 4, 192))
-    centred = values * mask
-    mean = centred.sum(0) / count.clamp_min(1)
-    centred.addcmul_(mask, mean, value=-1)
-    low, high = centred.amin(0), centred.amax(0)
-    pad = 1e-3 * (high - low) + 1e-5 * mean.abs() + 1e-6 * mean.abs().mean() + 1e-30
-    low, step = low - pad, (high - low + 2 * pad) / bins
-    spread = (centred.square().sum(0) / count.clamp_min(1)).sqrt() + pad
-    below = values.new_zeros(bins + 1, values.shape[1])
-    below[1:].scatter_add_(0, centred.sub_(low).div_(step).clamp_(0, bins - 1).long(), mask)
-    below = below.cumsum(0)
-    line = (low + step * torch.arange(bins + 1, device=values.device)[:, None]) / spread
-    empirical = 0.95 * count.square() / (count.square() + settings.HALF_EMPIRICAL**2)
-    table = torch.lerp(line, normal_quantile((below + 0.5) / (count + 1)), empirical)
-    return Curve(mean + low, step, table.T.contiguous())
+    def values(self, scores: Tensor) -> Tensor:
+        inside = scores.clamp(self.table[0], self.table[-1])
+        knots = torch.linspace(-REACH, REACH, len(self.table), device=scores.device)
+        standard = interpolate(inside.T, self.table.T, knots.expand(len(self.sd), -1)).T + (scores - inside)
+        return torch.addcmul(self.mean, standard, self.sd)

@@ -1,16 +1,25 @@
 """The tuned numbers of `hide=True`."""
 
-FEW_MOLECULES = 10.0  # up to this many times the least value of a cell, a gene could as well have been missed in it
-OFFSET_PRIOR = 4.0  # what a batch of this many cells shows of its shape is halved
+# What a gene's distribution is conditioned on
+SAMPLES_PER_AXIS = 8  # and per cluster; with fewer, the state would explain each sample's own noise
+CLUSTER_SD = 0.8  # the prior's, of a cluster's term: clusters add only the bends that the axes miss
+APART_POWER = 8  # of one batch's excess share; with seven of eight samples, a cluster is a tenth apart
+FREE_SD = 10.0  # of protected and removed columns, which are hardly shrunk
+BATCH_PRECISION = 0.5  # in samples; so a gap that the state explains as well is left to the state
 
-# Precisions of the ridge priors, in samples
-FREE_PRECISION = 0.01  # intercepts and design columns are hardly shrunk
-BATCH_PRECISION = 0.025  # nor are the batch terms, which are shrunk afterwards by their noise
-LATENT_PRECISION = 0.1
-CLUSTER_PRECISION = 1.5  # clusters add only the bends that the latent axes miss
-HALF_EMPIRICAL = 200.0  # with this many values a gene's scores are half their quantiles and half a straight line
-SHAPE_KNOTS = 32  # enough to follow two modes
-SHAPE_NOISE = 0.1, 0.6  # of its noise stays in a rare gene, whose noise shows in its detection anyway, and a full one
-LEAN = 0.75  # of the way to the deepest batch; short of it, so that no cell type's noise carries a gene past it
-LEAN_SPREAD = 0.4, 1.0  # SDs of a gene's logit between batches, over which leaning sets in
-LEAN_RATE = 0.17, 0.37  # and likewise its detection rates
+# The genes' distributions
+NORMAL_PRIOR = 8.0  # a gene's distribution starts from this many normal values
+CURVE_KNOTS = 129  # an even grid over eight SDs
+SHAPE_KNOTS = 48  # enough to follow two sharp modes
+NULL_BATCHES = 32  # drawn by lot, to measure what chance gives
+
+# The networks
+WIDTH = 128
+MINIBATCH = 256
+LEARNING_RATE = 2e-3
+MOST_STEPS = 800
+CHECK_STEPS = 20  # between looks at the held-out samples
+PATIENCE = 4  # looks without a gain, after which training stops
+ADVERSARY_AXES = 32
+NOISE = 0.3  # SDs, added to what the discriminator sees, so that it can't learn single samples
+MOVE_COST = 0.3  # nats per squared SD, so that the adversary moves no further than it must
