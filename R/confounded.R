@@ -1,13 +1,14 @@
 #' Remove batch effects
 #'
 #' Corrects every gene, and computes a batch-free embedding. Whatever differs between batches is removed, biology too,
-#' unless it is protected. Test differential expression on the raw values, with the batch in the model.
+#' unless it is protected. To find genes that differ, give the raw values to [testDifferential()].
 #'
 #' @param x A matrix, data frame, `dgCMatrix`, `DGEList`, `EList`, `ExpressionSet`, `SummarizedExperiment`,
 #'   `SingleCellExperiment` or `Seurat` object, with genes in rows. `NA` is a missing value. A data frame's text columns
 #'   are left as they are.
 #' @param batch The name of a sample column of `x`, or a value per sample. For several, coarsest first, give their
-#'   names, or a data frame. Values that are named after the samples are matched by name.
+#'   names, or a data frame. Values that are named after the samples are matched by name. A sample without one is
+#'   mapped onto the others. With `NULL`, only `remove` and `order` are taken out.
 #' @param protect Columns whose effect must stay, given as `batch` is. Numbers are amounts, and anything else groups.
 #'   Or a formula over the sample columns, such as `~ condition + age`, or a model matrix, as ComBat's `mod`.
 #' @param remove Continuous confounders to take out, given as `batch` is. One batch is then enough.
@@ -44,6 +45,8 @@
 #'   learnt, and the embedding lies in its space. Genes match by name, and may be missing or extra.
 #' @param save.labels One column of labels, given as `batch` is, that the saved model is to give to the samples mapped
 #'   onto it. They gain the columns `<name>_predicted` and `<name>_confidence`, named after that column.
+#' @param order The run order or time of bulk samples, given as `batch` is. Drift along it is removed inside each batch;
+#'   one is enough. Name pooled controls with `replicates`.
 #' @return The class of `x`. A matrix, data frame, `DGEList` or `EList` holds the corrected values, and the other
 #'   classes gain them as the assay `name`. Where there are sample and gene columns, they gain `<name>_support`,
 #'   `<name>_change` and `<name>_skipped`.
@@ -58,24 +61,26 @@ confounded <- function(x, batch = "batch", protect = NULL, remove = NULL, ref.ba
                        paper = list(), scale = "auto", output = "both", subset.row = NULL, assay.type = NULL,
                        name = "confounded", save.model = NULL, device = NULL, seed = NULL,
                        composition = "auto", replicates = NULL, zeros = "auto", skip.genes = NULL, n.comps = NULL,
-                       use.dimred = NULL, model = NULL, hide = FALSE, strength = 1, save.labels = NULL) {
+                       use.dimred = NULL, model = NULL, hide = FALSE, strength = 1, save.labels = NULL,
+                       order = NULL) {
   given <- if (!is.null(use.dimred)) list(given = .embedding(x, use.dimred))
   values <- if (is.null(given)) .values(x, assay.type) else t(given$given)
   .checkName(x, name, c(assay.type, use.dimred))
   if (!is.null(model)) {
     if (is.character(model)) model <- loadModel(model)
     file <- .modelFile(model)
-    if (missing(batch) && !"batch" %in% names(.sampleTable(x))) batch <- unlist(model$columns$batch)
-    if (is.null(protect)) protect <- unlist(model$columns$protect)
-    if (is.null(remove)) remove <- unlist(model$columns$remove)
+    if (missing(batch) && !"batch" %in% names(.sampleTable(x))) batch <- .fitted(model, "batch")
+    if (is.null(protect)) protect <- .fitted(model, "protect")
+    if (is.null(remove)) remove <- .fitted(model, "remove")
+    if (is.null(order)) order <- .fitted(model, "order")
   }
   design <- .design(
     x, values,
-    batch = batch, protect = protect, remove = remove, replicates = replicates, save.labels = save.labels
+    batch = batch, protect = protect, remove = remove, replicates = replicates, save.labels = save.labels,
+    order = order
   )
   # Python warns of other columns that are nested in the batches.
-  others <- Filter(function(column) is.atomic(column) && is.null(dim(column)), .sampleTable(x))
-  others <- Filter(function(column) !is.double(column), others[setdiff(names(others), names(design$columns))])
+  others <- Filter(Negate(is.double), .otherColumns(x, values, design))
   result <- .call("correct",
     data = .dataToPython(values, c(design$columns, others), embeddings = given), batch_key = design$names$batch,
     use_rep = names(given), model = if (!is.null(model)) file,
@@ -84,7 +89,7 @@ confounded <- function(x, batch = "batch", protect = NULL, remove = NULL, ref.ba
     save_model = .path(save.model), device = device, random_state = .seed(seed), composition = composition,
     replicates = .single(design$names$replicates, "replicates"), zeros = zeros, hide = hide, strength = strength,
     skip_genes = .geneMask(skip.genes, values, "skip.genes"), n_comps = .wholeOrNull(n.comps, "n.comps"),
-    save_labels = .single(design$names$save.labels, "save.labels")
+    save_labels = .single(design$names$save.labels, "save.labels"), order = .single(design$names$order, "order")
   )
   .store(x, values, name, result)
 }

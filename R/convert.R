@@ -26,7 +26,7 @@
 
 .columnsToPython <- function(columns) {
   lapply(columns, function(column) {
-    if (is.numeric(column)) {
+    if (is.numeric(column) || inherits(column, "POSIXct")) {
       return(array(as.double(column)))
     }
     text <- enc2utf8(as.character(column))

@@ -97,6 +97,12 @@
   list(columns = columns[!duplicated(names(columns))], names = lapply(roles, function(role) as.list(names(role))))
 }
 
+# The plain sample columns that have no role in the design.
+.otherColumns <- function(x, values, design) {
+  others <- Filter(function(column) is.atomic(column) && is.null(dim(column)), .sampleTable(x))
+  others[setdiff(names(others), names(design$columns))]
+}
+
 .single <- function(names, role) {
   if (length(names) > 1) .abort("`", role, "` takes one column.")
   unlist(names)

@@ -7,10 +7,7 @@
   as.list(given)
 }
 
-# The arguments that the evaluations share, as Python takes them.
-.evaluation <- function(x, batch, label, corrected, embeddings, assay.type, seed, protect = NULL) {
-  values <- .values(x, assay.type)
-  design <- .design(x, values, batch = batch, label = label, protect = protect)
+.corrected <- function(x, values, corrected) {
   if (is.null(corrected)) corrected <- intersect("confounded", as.character(.assayNames(x)))
   corrected <- lapply(.named(corrected, "corrected", function(name) .values(x, name)), .values)
   for (name in names(corrected)) {
@@ -20,6 +17,14 @@
       .abort("'", name, "' must have the genes and samples of `x`, in their order.")
     }
   }
+  corrected
+}
+
+# The arguments that the evaluations share, as Python takes them.
+.evaluation <- function(x, batch, label, corrected, embeddings, assay.type, seed, protect = NULL) {
+  values <- .values(x, assay.type)
+  design <- .design(x, values, batch = batch, label = label, protect = protect)
+  corrected <- .corrected(x, values, corrected)
   embeddings <- .named(embeddings, "embeddings", function(name) .embedding(x, name))
   names(embeddings) <- paste0(names(embeddings), ifelse(names(embeddings) %in% names(corrected), ".dims", ""))
   shared <- list(

@@ -11,14 +11,20 @@
   path
 }
 
+# The names of the columns that the model was fitted with. One that had no batch has a stand-in for it.
+.fitted <- function(model, role) {
+  names <- setdiff(unlist(model$columns[[role]]), "(no batch)")
+  if (length(names)) names
+}
+
 # Call Python with a model and new data, whose columns default to the names that the model was fitted with.
 .callWithModel <- function(name, model, path, x, values, device, ...) {
-  given <- Map(function(own, fitted) if (is.null(own)) unlist(fitted) else own, list(...), model$columns)
+  given <- list(...)
+  given <- Map(function(own, role) if (is.null(own)) .fitted(model, role) else own, given, names(given))
   design <- do.call(.design, c(list(x, values), given))
-  if (is.null(given$batch)) design <- .design(x, values, batch = rep(1, ncol(values)))
   .call(name,
     data = .dataToPython(values, design$columns), path = path, device = device, batch_key = design$names$batch,
-    protect = design$names$protect, remove = design$names$remove
+    protect = design$names$protect, remove = design$names$remove, order = design$names$order
   )
 }
 
@@ -34,7 +40,8 @@
 #' @param newdata Data of any class that `x` may have. Genes are matched by name.
 #' @param path A file.
 #' @param ... Must be empty.
-#' @details For new data, `batch`, `protect` and `remove` default to the columns that the model was fitted with.
+#' @details For new data, `batch`, `protect`, `remove` and `order` default to the columns that the model was fitted
+#'   with.
 #' @return `predict()` returns what [confounded()] does, `saveModel()` the path, and the others a model: a list with
 #'   `diagnostics` and `losses`.
 #' @examples
@@ -46,11 +53,12 @@
 fitModel <- function(x, batch = "batch", protect = NULL, remove = NULL, ref.batch = NULL, method = "residual",
                      paper = list(), scale = "auto", subset.row = NULL, assay.type = NULL, device = NULL, seed = NULL,
                      composition = "auto", replicates = NULL, zeros = "auto", skip.genes = NULL, n.comps = NULL,
-                     hide = FALSE, strength = 1, save.labels = NULL) {
+                     hide = FALSE, strength = 1, save.labels = NULL, order = NULL) {
   values <- .values(x, assay.type)
   design <- .design(
     x, values,
-    batch = batch, protect = protect, remove = remove, replicates = replicates, save.labels = save.labels
+    batch = batch, protect = protect, remove = remove, replicates = replicates, save.labels = save.labels,
+    order = order
   )
   path <- withr::local_tempfile()
   facts <- .call("fit",
@@ -60,7 +68,7 @@ fitModel <- function(x, batch = "batch", protect = NULL, remove = NULL, ref.batc
     random_state = .seed(seed), composition = composition,
     replicates = .single(design$names$replicates, "replicates"), zeros = zeros, hide = hide, strength = strength,
     skip_genes = .geneMask(skip.genes, values, "skip.genes"), n_comps = .wholeOrNull(n.comps, "n.comps"),
-    save_labels = .single(design$names$save.labels, "save.labels")
+    save_labels = .single(design$names$save.labels, "save.labels"), order = .single(design$names$order, "order")
   )
   .model(path, facts)
 }
@@ -69,25 +77,26 @@ fitModel <- function(x, batch = "batch", protect = NULL, remove = NULL, ref.batc
 #' @importFrom stats predict
 #' @export
 predict.confoundedModel <- function(object, newdata, batch = NULL, protect = NULL, remove = NULL, assay.type = NULL,
-                                    name = "confounded", device = NULL, ...) {
+                                    name = "confounded", device = NULL, order = NULL, ...) {
   rlang::check_dots_empty()
   values <- .values(newdata, assay.type)
   .checkName(newdata, name, assay.type)
   path <- .modelFile(object)
   result <- .callWithModel(
     "predict", object, path, newdata, values, device,
-    batch = batch, protect = protect, remove = remove
+    batch = batch, protect = protect, remove = remove, order = order
   )
   .store(newdata, values, name, result)
 }
 
 #' @rdname fitModel
 #' @export
-adaptModel <- function(model, newdata, batch = NULL, protect = NULL, remove = NULL, assay.type = NULL, device = NULL) {
+adaptModel <- function(model, newdata, batch = NULL, protect = NULL, remove = NULL, assay.type = NULL, device = NULL,
+                       order = NULL) {
   path <- .modelFile(model)
   facts <- .callWithModel(
     "adapt", model, path, newdata, .values(newdata, assay.type), device,
-    batch = batch, protect = protect, remove = remove
+    batch = batch, protect = protect, remove = remove, order = order
   )
   .model(path, facts)
 }
@@ -112,7 +121,7 @@ loadModel <- function(path) {
 #' @export
 print.confoundedModel <- function(x, ...) {
   cat(sprintf(
-    "A confounded model of %d genes, taken as %s. Batch AUC on held-out samples: %.2f before, %.2f after.\n",
+    "A confounded model of %d genes, taken as %s. Batch AUC on its own samples: %.2f before, %.2f after.\n",
     x$genes, x$scale, x$diagnostics$auc_before, x$diagnostics$auc_after
   ))
   invisible(x)

@@ -103,3 +103,41 @@ plotStudy <- function(results, type = c("aupr", "size", "gaps")) {
     ggplot2::labs(x = "Penalty", y = "Mean over the splits") +
     ggplot2::theme_bw()
 }
+
+#' Draw a feature over the run order
+#'
+#' @inheritParams confounded
+#' @inheritParams evaluateCorrection
+#' @param feature The name of a row of `x`.
+#' @param order The run order or time, given as `batch` is.
+#' @param replicates One column, given as `batch` is. Its commonest value, such as a pooled control, is drawn black.
+#' @return A ggplot, with a panel before and after each correction.
+#' @examples
+#' data <- simulateBatches(60, 100)
+#' fixed <- confounded(data$values, data$samples$batch, order = seq_len(60))
+#' plotDrift(data$values, "gene1", seq_len(60), data$samples$batch, corrected = list(confounded = fixed))
+#' @export
+plotDrift <- function(x, feature, order = "order", batch = "batch", replicates = NULL, corrected = NULL,
+                      assay.type = NULL) {
+  values <- .values(x, assay.type)
+  if (!feature %in% rownames(values)) .abort("There is no feature '", feature, "'.")
+  design <- .design(x, values, order = order, batch = batch, replicates = replicates)
+  of <- function(role) design$columns[unlist(design$names[[role]])]
+  material <- as.character(unlist(of("replicates")))
+  samples <- data.frame(
+    order = of("order")[[1]], batch = if (length(of("batch"))) interaction(of("batch"), sep = " & ") else "all",
+    pool = if (length(material)) material %in% names(which.max(table(material))) else FALSE
+  )
+  shown <- c(list(uncorrected = values), .corrected(x, values, corrected))
+  points <- do.call(rbind, Map(function(name, own) {
+    data.frame(samples, panel = factor(name, names(shown)), value = own[match(feature, rownames(values)), ])
+  }, names(shown), shown))
+  points <- points[!is.na(points$value), ]
+  ggplot2::ggplot(points[!points$pool, ], ggplot2::aes(.data$order, .data$value)) +
+    ggplot2::geom_point(ggplot2::aes(colour = .data$batch), size = 0.8) +
+    ggplot2::geom_point(data = points[points$pool, ], size = 1) +
+    ggplot2::facet_wrap("panel", ncol = 1) +
+    ggplot2::scale_colour_manual(values = rep_len(.palette, length(unique(samples$batch)))) +
+    ggplot2::labs(x = names(of("order")), y = feature) +
+    ggplot2::theme_bw()
+}

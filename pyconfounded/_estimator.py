@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ._apply.job import Job
 from ._core.columns import as_columns, as_names, in_order_of
-from ._core.design import Design
+from ._core.design import Design, one_batch, with_unknown_batches
 from ._core.files import PathLike
 from ._core.formula import columns_of, is_formula, terms_of
 from ._core.lazy import as_matrix, is_dask
@@ -29,8 +29,8 @@ from ._correction.data import Data
 class Confounded(TransformerMixin, BaseEstimator):
     """Remove batch effects from a samples x genes matrix: an array, a DataFrame, sparse, on disk or in dask.
 
-    Give the design either as values, to the `batch`, `protect` and `remove` arguments of the methods, or as the names
-    of columns of a DataFrame, here. Named columns are left out of the output, and reach the estimator in any Pipeline.
+    Give the design either as values, to the `batch`, `protect`, `remove` and `order` arguments of the methods, or as
+    the names of columns of a DataFrame, here. Those are left out of the output, and reach the estimator in a Pipeline.
     `transform` needs the same design columns as `fit`, the protected ones too. So never protect what a later step
     of a Pipeline predicts.
 
@@ -54,7 +54,7 @@ class Confounded(TransformerMixin, BaseEstimator):
         A torch device. `None` takes a GPU if there is one, and the job is large enough to gain.
     random_state
         The seed.
-    composition, replicates, zeros, skip_genes, n_comps, hide, strength
+    composition, replicates, zeros, skip_genes, n_comps, hide, strength, order
         As for `pp.confounded`. Only `fit` reads the replicates.
 
     Attributes
@@ -88,6 +88,7 @@ class Confounded(TransformerMixin, BaseEstimator):
         n_comps: int | None = None,
         hide: bool = False,
         strength: float = 1.0,
+        order: str | None = None,
     ) -> None:
         self.batch_key = batch_key
         self.method = method
@@ -105,23 +106,24 @@ class Confounded(TransformerMixin, BaseEstimator):
         self.n_comps = n_comps
         self.hide = hide
         self.strength = strength
+        self.order = order
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.allow_nan = True
         return tags
 
-    def _data(self, data: Any, batch: Any, protect: Any, remove: Any, **in_fit: Any) -> Data:
+    def _data(self, data: Any, batch: Any, protect: Any, remove: Any, order: Any, **in_fit: Any) -> Data:
         if hasattr(data, "obs"):
             raise TypeError(
                 "Confounded takes a matrix. For an AnnData, call pc.pp.confounded(adata, 'batch'), with model= for a "
                 "fitted one, or pass adata.to_df() with batch=adata.obs['batch']."
             )
-        given = {"batch": batch, "protect": protect, "remove": remove, **in_fit}
+        given = {"batch": batch, "protect": protect, "remove": remove, "order": order, **in_fit}
         if isinstance(data, pd.DataFrame) and not in_fit:
             data = data.drop(columns=as_names(self.replicates), errors="ignore")
         terms = self._terms(data, protect)
-        named = (self.batch_key, columns_of(terms), self.remove, self.replicates)
+        named = (self.batch_key, columns_of(terms), self.remove, self.order, self.replicates)
         for role, names in zip(given, map(as_names, named), strict=False):
             if isinstance(data, pd.DataFrame):
                 given[role] = in_order_of(given[role], role, data.index)
@@ -131,10 +133,13 @@ class Confounded(TransformerMixin, BaseEstimator):
                 data = data.drop(columns=names, errors="ignore")
             elif names and given[role] is None:
                 raise TypeError(f"To take {listed(names)} from a column, X must be a DataFrame. Or pass `{role}=`.")
-        if given["batch"] is None:
+        if given["batch"] is None and given["remove"] is None and given["order"] is None:
             raise TypeError("Pass `batch=` with a label per sample, or name its column with Confounded(batch_key=...).")
         matrix = as_matrix(data)
         frames = {role: as_columns(values, role, matrix.shape[0]) for role, values in given.items()}
+        frames["batch"] = (
+            one_batch(matrix.shape[0]) if given["batch"] is None else with_unknown_batches(frames["batch"])
+        )
         design = Design(**frames)
         if in_fit and any(map(is_formula, terms)):
             for name in columns_of(terms):
@@ -192,6 +197,7 @@ class Confounded(TransformerMixin, BaseEstimator):
         batch: Any = None,
         protect: Any = None,
         remove: Any = None,
+        order: Any = None,
         replicates: Any = None,
         save_labels: pd.Series | None = None,
     ) -> Self:
@@ -201,7 +207,7 @@ class Confounded(TransformerMixin, BaseEstimator):
         """
         if y is not None and batch is None and self.batch_key is None:
             raise TypeError("The batch is a keyword argument: call fit(X, batch=...).")
-        data = self._data(X, batch, protect, remove, replicates=replicates)
+        data = self._data(X, batch, protect, remove, order, replicates=replicates)
         correction = Correction.fit(data, self._options(), self.device)
         if save_labels is not None:
             given = save_labels if data.samples is None else in_order_of(save_labels, "save_labels", data.samples)
@@ -209,13 +215,15 @@ class Confounded(TransformerMixin, BaseEstimator):
             correction = correction.with_labels(data, column, self.device)
         return self._adopt(correction)
 
-    def transform(self, X: Any, *, batch: Any = None, protect: Any = None, remove: Any = None) -> Any:
+    def transform(
+        self, X: Any, *, batch: Any = None, protect: Any = None, remove: Any = None, order: Any = None
+    ) -> Any:
         """The corrected matrix, of the same kind as `X`. In a known batch, a row's output doesn't depend on others.
 
         A new batch is mapped from its rows in `X`, and the model stays as it is; `adapt` keeps what is learnt.
         A dask array gives a dask array, and nothing is computed yet. A matrix on disk gives one in memory.
         """
-        data = self._data(X, batch, protect, remove)
+        data = self._data(X, batch, protect, remove, order)
         return self._corrected(X, data, self._job(data))
 
     def _corrected(self, X: Any, data: Data, job: Job) -> Any:
@@ -233,26 +241,31 @@ class Confounded(TransformerMixin, BaseEstimator):
         batch: Any = None,
         protect: Any = None,
         remove: Any = None,
+        order: Any = None,
         replicates: Any = None,
     ) -> Any:
         """`fit`, then `transform`."""
-        data = self._data(X, batch, protect, remove, replicates=replicates)
+        data = self._data(X, batch, protect, remove, order, replicates=replicates)
         if not is_dask(X):
             check_memory(data.matrix)
         self._adopt(Correction.fit(data, self._options(), self.device))
         return self._corrected(X, data, self._job(data, is_fitted=True))
 
-    def embed(self, X: Any, *, batch: Any = None, protect: Any = None, remove: Any = None) -> np.ndarray:
+    def embed(
+        self, X: Any, *, batch: Any = None, protect: Any = None, remove: Any = None, order: Any = None
+    ) -> np.ndarray:
         """The batch-free embedding, in one space for fitted and adapted batches."""
-        return self._job(self._data(X, batch, protect, remove), genes=False).run().embedding
+        return self._job(self._data(X, batch, protect, remove, order), genes=False).run().embedding
 
-    def adapt(self, X: Any, *, batch: Any = None, protect: Any = None, remove: Any = None) -> Self:
+    def adapt(self, X: Any, *, batch: Any = None, protect: Any = None, remove: Any = None, order: Any = None) -> Self:
         """Learn the batches of `X` that the model doesn't know. Its output for the others stays the same."""
-        return self._adopt(correction_of(self).adapted(self._data(X, batch, protect, remove), self.device))
+        return self._adopt(correction_of(self).adapted(self._data(X, batch, protect, remove, order), self.device))
 
     def resume(self, X: Any, *, batch: Any = None) -> Self:
         """Train the published network further, on any batches, with the settings that `method` now has."""
-        return self._adopt(correction_of(self).resumed(self._data(X, batch, None, None), self._options(), self.device))
+        return self._adopt(
+            correction_of(self).resumed(self._data(X, batch, None, None, None), self._options(), self.device)
+        )
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """The gene names."""

@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._core.columns import as_columns, as_names
-from .._core.design import Design
+from .._core.coding import Term
+from .._core.columns import as_columns, as_names, labels
+from .._core.design import NO_KEY, UNKNOWN, Design, is_missing, one_batch, with_unknown_batches
 from .._core.formula import columns_of, terms_of
 from .._core.lazy import Lazy, as_matrix, is_dask, is_lazy
 from .._core.matrix import Matrix, check_finite, dense_rows
@@ -19,6 +20,8 @@ from .._core.memory import loaded
 from .._core.messages import require
 from .._core.spelling import arg, phrase
 from .._io.stores import source_files
+from .._numerics import blocks
+from .entries import corrections
 
 Names = str | Sequence[str]
 
@@ -79,17 +82,64 @@ def obs_columns(adata: AnnData, names: Names | None) -> pd.DataFrame:
 
 
 def design_of(
-    adata: AnnData, batch_key: Names, protect: Names = (), remove: Names = (), replicates: Names | None = None
+    adata: AnnData,
+    batch_key: Names | None,
+    protect: Names = (),
+    remove: Names = (),
+    replicates: Names | None = None,
+    order: Names | None = None,
+    *,
+    to_correct: bool = False,
 ) -> Design:
-    if not as_names(batch_key):
+    """`to_correct` allows samples without a batch, and no batch key at all."""
+    batch = obs_columns(adata, [name for name in as_names(batch_key) if name != NO_KEY])
+    if to_correct:
+        batch = with_unknown_batches(batch) if batch.shape[1] else one_batch(adata.n_obs)
+    if not batch.shape[1]:
         raise ValueError(f"{arg('batch_key')} must name at least one column.")
     terms = terms_of(protect, adata.obs.columns)
     return Design(
-        batch=obs_columns(adata, batch_key),
+        batch=batch,
         protect=obs_columns(adata, columns_of(terms)),
         remove=obs_columns(adata, remove),
         replicates=obs_columns(adata, replicates),
+        order=obs_columns(adata, order),
         terms=[str(term) for term in terms],
+    )
+
+
+def known_columns(adata: AnnData, names: list[str], batch_key: Names | None) -> pd.DataFrame:
+    """Columns without missing values. Samples without a batch share a further one."""
+    columns = obs_columns(adata, names)
+    for name in as_names(batch_key):
+        columns[name] = np.where(is_missing(columns[name]), UNKNOWN, np.asarray(labels(columns[name]), object))
+    return Design(columns).batch
+
+
+def protected_matrix(adata: AnnData, protect: Names) -> np.ndarray:
+    """Samples x the coded columns."""
+    terms = terms_of(protect, adata.obs.columns)
+    frame = known_columns(adata, columns_of(terms), None)
+    tables = [Term.fit(str(term), frame)(frame) for term in terms]
+    return np.hstack([np.zeros((adata.n_obs, 0)), *(table[rows] for table, rows in tables)])
+
+
+def check_raw(adata: AnnData, layer: str | None) -> None:
+    """Refuse corrected values, also where they were copied to `X` or to another layer."""
+    given = matrix_of(adata, layer)
+    for name in corrections(adata):
+        moved = adata.uns[name].get("diagnostics", {}).get("moved", 1)
+        if name == layer or (moved and _are_equal(given, matrix_of(adata, name))):
+            raise ValueError(
+                f"These are the corrected values of {name!r}. A test would take the batch effect as known, and give "
+                f"too many hits. Give the raw values, with {arg('batch_key')}."
+            )
+
+
+def _are_equal(first: Matrix, second: Matrix) -> bool:
+    return all(
+        np.array_equal(dense_rows(first, rows), dense_rows(second, rows), equal_nan=True)
+        for rows in blocks.row_blocks(first.shape)
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from anndata import AnnData
 
 from .._core.columns import as_names
-from .._core.design import Design
+from .._core.design import NO_KEY, Design
 from .._core.files import PathLike, check_apart
 from .._core.options import Options
 from .._core.spelling import arg
@@ -48,8 +48,8 @@ def design_for(correction: Correction, adata: AnnData, options: Options) -> Desi
         return Design(obs_columns(adata, []))
     is_default = (
         options.batch_key == ["batch"]
-        and all(name in adata.obs for name in fitted["batch"])
-        and ("batch" not in adata.obs or len(fitted["batch"]) > 1)
+        and all(name in adata.obs or name == NO_KEY for name in fitted["batch"])
+        and ("batch" not in adata.obs or len(fitted["batch"]) > 1 or fitted["batch"] == [NO_KEY])
     )
-    protect, remove = (as_names(getattr(options, role)) or fitted[role] for role in ("protect", "remove"))
-    return design_of(adata, fitted["batch"] if is_default else options.batch_key, protect, remove)
+    roles = {role: as_names(getattr(options, role)) or fitted[role] for role in ("protect", "remove", "order")}
+    return design_of(adata, fitted["batch"] if is_default else options.batch_key, **roles, to_correct=True)

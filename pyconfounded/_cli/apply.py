@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from .._anndata.inputs import obs_columns
 from .._anndata.results import Task
 from .._core.columns import as_names
-from .._core.design import Design
+from .._core.design import NO_KEY, Design, one_batch, with_unknown_batches
 from .._core.files import atomic, check_apart
 from .._correction.correction import Correction
 from . import files
@@ -23,7 +23,9 @@ def run(args: Namespace) -> None:
         args, [*as_names(correction.options.batch_key), *(name for role in names.values() for name in role)]
     )
     adata, table = source.adata, files.table_for(source, output)
-    design = Design(*(obs_columns(adata, files.columns(source, role)) for role in names.values()))
+    frames = {role: obs_columns(adata, files.columns(source, own)) for role, own in names.items() if own != [NO_KEY]}
+    batch = with_unknown_batches(frames.pop("batch")) if "batch" in frames else one_batch(adata.n_obs)
+    design = Design(batch, **frames)
     task = Task(adata, design, args.layer, args.key_added, out=None if table else output)
     cluster = files.cluster_for(args, adata, table)
     if not args.adapt:

@@ -13,6 +13,7 @@ from .. import pp
 from .._anndata.inputs import design_of
 from .._anndata.results import Task
 from .._anndata.views import groups_of
+from .._core.design import NO_KEY
 from .._core.files import atomic, check_apart
 from .._core.formula import columns_of
 from .._core.paper import Paper
@@ -56,14 +57,20 @@ def _write_log(path: Path, entry: dict[str, dict]) -> None:
 def run(args: Namespace) -> None:
     if args.model:  # its columns are the defaults, and the reader must not take them for genes
         fitted = Correction.load(args.model).model.columns
-        args.batch, args.protect, args.remove = (getattr(args, role) or names for role, names in fitted.items())
+        args.no_batch |= fitted["batch"] == [NO_KEY] and not args.batch
+        args.batch, args.protect, args.remove = (
+            getattr(args, role) or fitted[role] for role in ("batch", "protect", "remove")
+        )
+        args.order = args.order or next(iter(fitted["order"]), None)
     method, output, names = _method(args), files.output_of(args), args.batch or ["Batch" if args.bare else "batch"]
+    names = [] if args.no_batch else names
     paths = [output, args.save_model, args.log_file, args.report]
     check_apart(
         paths, [args.input, args.samples, args.model, None if args.load_model == args.save_model else args.load_model]
     )
     source = files.load(
-        args, [*names, *columns_of(args.protect), *args.remove, args.label, args.replicates, args.save_labels]
+        args,
+        [*names, *columns_of(args.protect), *args.remove, args.label, args.replicates, args.save_labels, args.order],
     )
     batch = files.columns(source, names)
     protect = files.terms(source, args.protect)
@@ -105,6 +112,7 @@ def run(args: Namespace) -> None:
                 n_comps=args.n_comps,
                 hide=args.hide,
                 strength=args.strength,
+                order=files.column(source, args.order),
                 use_rep=args.use_rep,
                 model=args.model,
                 save_labels=files.column(source, args.save_labels),

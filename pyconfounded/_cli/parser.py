@@ -15,6 +15,11 @@ EXAMPLES = {
         "correct atlas.h5ad -o fixed.zarr --save-model atlas.model",
         "correct query.h5ad --model atlas.model",
     ],
+    "factors": ["factors counts.tsv --samples sheet.csv --protect disease -o sheet_with_factors.csv"],
+    "differential": [
+        "differential counts.tsv --samples sheet.csv --condition disease -b run --volcano volcano.png",
+        "differential cells.h5ad --layer counts --condition disease --sample donor --groupby cell_type",
+    ],
     "label": ["label query_confounded.h5ad fixed.zarr --label cell_type -o labels.csv"],
     "apply": ["apply atlas.model more.h5ad -o fixed.zarr --workers 4"],
     "report": ["report counts.tsv --samples sheet.csv -b run --label tissue -o report.html"],
@@ -63,6 +68,11 @@ def _protect(parser: Any) -> None:
     parser.add_argument("--protect", type=_terms, action="extend", default=[], metavar="COLUMNS", help=meaning)
 
 
+def _scale(parser: argparse.ArgumentParser) -> None:
+    scales = ["auto", "counts", "linear", "log", "fraction"]
+    parser.add_argument("--scale", choices=scales, default="auto", help="of the values")
+
+
 def _input(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("input", type=Path, help="a table, GCT, GEO series matrix, 10x output, h5ad or Zarr")
     group = parser.add_argument_group("reading")
@@ -81,14 +91,11 @@ def _correct(parser: argparse.ArgumentParser) -> None:
     _list(parser, "-b", "--batch", "--batch-col", help="the batch, or several, coarsest first (default: batch)")
     _protect(parser)
     _list(parser, "--remove", help="continuous confounders to take out")
+    add("--order", metavar="COLUMN", help="the run order or time, along which drift is removed")
+    add("--no-batch", action="store_true", help="take out --remove and --order alone")
     add("--reference", metavar="BATCH", help="a batch that stays as it is")
     add("--method", choices=["residual", "paper"], help="default: residual")
-    add(
-        "--scale",
-        choices=["auto", "counts", "linear", "log", "fraction"],
-        default="auto",
-        help="of the input and the output",
-    )
+    _scale(parser)
     add(
         "--composition",
         choices=["auto", "same", "different"],
@@ -139,6 +146,33 @@ def _where(parser: argparse.ArgumentParser) -> None:
     where.add_argument("--workers", type=_positive, metavar="N", help="run on that many local dask workers")
 
 
+def _factors(parser: argparse.ArgumentParser) -> None:
+    _input(parser)
+    add = parser.add_argument
+    add("-o", "--output", type=Path, default=Path("factors.csv"), metavar="CSV", help="a sheet (default: factors.csv)")
+    _protect(parser)
+    _list(parser, "-b", "--batch", help="known batches")
+    add("-n", "--n", type=_positive, help="how many factors (default: those that stand out from noise)")
+    _list(parser, "--control-genes", metavar="GENES", help="unaffected genes, or a var column that marks them")
+    _scale(parser)
+
+
+def _differential(parser: argparse.ArgumentParser) -> None:
+    _input(parser)
+    add = parser.add_argument
+    add("-o", "--output", type=Path, default=Path("genes.csv"), metavar="CSV", help="default: genes.csv")
+    add("--condition", required=True, metavar="COLUMN", help="what to test")
+    _list(parser, "--contrast", metavar="TESTED,REFERENCE", help="default: the second of two groups against the first")
+    _list(parser, "-b", "--batch", help="the batch, or several")
+    _list(parser, "--covariates", help="further columns to adjust for")
+    add("--subject", metavar="COLUMN", help="where subjects gave several samples")
+    add("--sample", metavar="COLUMN", help="for cells: their donor or sample")
+    add("--groupby", metavar="COLUMN", help="test in each of these groups, such as cell types")
+    _scale(parser)
+    add("--volcano", type=Path, metavar="IMAGE", help="draw the p-values against the fold changes")
+    add("--p-values", type=Path, metavar="IMAGE", help="draw a histogram of the p-values")
+
+
 def _label(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("query", type=Path, help="h5ad or Zarr, from `confounded correct --model`")
@@ -185,6 +219,8 @@ COMMANDS = {
     "demo": (_demo, "correct an embedded real example, and draw it before and after"),
     "correct": (_correct, "remove batch effects from a file"),
     "apply": (_apply, "correct a file with a saved model"),
+    "factors": (_factors, "find unknown batches, and add them to the sample sheet"),
+    "differential": (_differential, "test each gene for a difference between conditions"),
     "label": (_label, "carry a reference's labels to samples that were mapped onto it"),
     "report": (_report, "compare methods on a file, in an HTML page"),
     "study": (_study, "compare LASSO optimizers at predicting binary labels"),

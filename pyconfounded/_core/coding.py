@@ -29,13 +29,19 @@ class DesignMatrix:
     indicators: Indicators  # of the protected groups
     covariates: Tensor  # samples x further protected columns, standardised
     removed: Tensor  # samples x removed columns, standardised
+    order: Tensor  # samples x 1 in float64, or x 0
 
     @classmethod
     def empty(cls, samples: int, device: torch.device) -> "DesignMatrix":
         none = torch.zeros(samples, 0, device=device)
         part = torch.zeros(samples, dtype=torch.long, device=device)
         return cls(
-            part=part, batch=none.long(), indicators=Indicators(none.long(), none, 0), covariates=none, removed=none
+            part=part,
+            batch=none.long(),
+            indicators=Indicators(none.long(), none, 0),
+            covariates=none,
+            removed=none,
+            order=none,
         )
 
     def __len__(self) -> int:
@@ -160,6 +166,7 @@ class Coding:
     batch_keys: list[str]
     protected: list[Term]
     removed: list[Term]
+    order: list[str] = field(default_factory=list)  # the column's name, if there is one
 
     @classmethod
     def fit(cls, design: Design) -> "Coding":
@@ -167,22 +174,27 @@ class Coding:
             batch_keys=list(design.batch),
             protected=[Term.fit(term, design.protect) for term in design.terms],
             removed=[Term.fit(name, design.remove, numeric=True) for name in design.remove],
+            order=list(design.order),
         )
 
     @property
     def columns(self) -> dict[str, list[str]]:
-        return {"batch": self.batch_keys, "protect": _columns(self.protected), "remove": _columns(self.removed)}
+        protect, remove = _columns(self.protected), _columns(self.removed)
+        return {"batch": self.batch_keys, "protect": protect, "remove": remove, "order": self.order}
 
     def __call__(self, design: Design, *, part: np.ndarray, batch: np.ndarray, device: torch.device) -> DesignMatrix:
         """`part` and `batch` are the model's codes for the samples."""
         indicators, covariates = _coded(self.protected, design.protect, role="protect", samples=len(design))
         _, removed = _coded(self.removed, design.remove, role="remove", samples=len(design))
+        if design.order.shape[1] != len(self.order):
+            raise ValueError(f"The model was fitted with{'' if self.order else 'out'} {arg('order')}. Give the same.")
         coded = DesignMatrix(
             part=torch.as_tensor(part.astype(np.int64)),
             batch=torch.as_tensor(batch.astype(np.int64)).contiguous(),
             indicators=indicators,
             covariates=covariates,
             removed=removed,
+            order=torch.tensor(design.order.to_numpy(float).reshape(len(design), len(self.order))),
         )
         return coded if device.type == "cpu" else to_device(coded, device)
 

@@ -1,4 +1,4 @@
-"""The experiment's design as the user gave it: the batch, protected, removed and replicate columns."""
+"""The experiment's design as the user gave it: the batch, protected, removed, replicate and order columns."""
 
 from dataclasses import dataclass, field, replace
 
@@ -6,9 +6,12 @@ import numpy as np
 import pandas as pd
 
 from .columns import labels, nested
-from .messages import listed
+from .messages import listed, warn
 from .spelling import arg
 
+NO_KEY = "(no batch)"
+UNKNOWN = "(unknown)"
+MOST_UNKNOWN = 1000
 NO_SUBJECT = ("", "na", "nan", "none")
 
 
@@ -20,24 +23,28 @@ class Design:
     protect: pd.DataFrame = field(default_factory=pd.DataFrame)
     remove: pd.DataFrame = field(default_factory=pd.DataFrame)
     replicates: pd.DataFrame = field(default_factory=pd.DataFrame)  # one column, with gaps
+    order: pd.DataFrame = field(default_factory=pd.DataFrame)  # one column: the run order, or the time
     terms: list[str] = field(default_factory=list)  # what is protected: columns and formulas; by default each column
 
     def __post_init__(self) -> None:
         self.terms = self.terms or list(self.protect)
-        columns = pd.concat([self.batch, self.protect, self.remove], axis=1)
+        columns = pd.concat([self.batch, self.protect, self.remove, self.order], axis=1)
         if not columns.columns.is_unique:
             twice = listed(columns.columns[columns.columns.duplicated()])
-            raise ValueError(f"{twice} is named twice. A column is either a batch, or protected, or removed.")
+            raise ValueError(
+                f"{twice} is named twice. A column is either a batch, or protected, or removed, or the order."
+            )
         for name, column in columns.items():
-            blanks = [value for value in column.dropna().unique() if _is_blank(value)]
-            missing = column.isna() | column.isin(blanks)
+            missing = is_missing(column)
             if missing.any():
                 raise ValueError(
                     f"The column {name!r} is missing for {missing.sum():,} of {len(column):,} samples. "
                     "Fill it in, or drop those samples."
                 )
-        if self.replicates.shape[1] > 1:
-            raise ValueError(f"{arg('replicates')} takes one column.")
+        for role in ("replicates", "order"):
+            if getattr(self, role).shape[1] > 1:
+                raise ValueError(f"{arg(role)} takes one column.")
+        self.order = self.order.apply(as_numbers) if self.order.shape[1] else self.order
         for name, column in self.remove.items():
             if not pd.api.types.is_numeric_dtype(column):
                 raise ValueError(
@@ -48,7 +55,7 @@ class Design:
         return len(self.batch)
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Design":
-        frames = {role: getattr(self, role) for role in ("batch", "protect", "remove", "replicates")}
+        frames = {role: getattr(self, role) for role in ("batch", "protect", "remove", "replicates", "order")}
         parts = {role: frame.iloc[rows].reset_index(drop=True) for role, frame in frames.items() if len(frame)}
         return replace(self, **parts)
 
@@ -90,6 +97,47 @@ class Design:
         if not rest:
             return labels(first)
         return labels(first.astype(str).str.cat([key.astype(str) for key in rest], sep=" & "))
+
+
+def as_numbers(order: pd.Series) -> pd.Series:
+    """Dates and times, also as ISO text, become seconds."""
+    if pd.api.types.is_numeric_dtype(order):
+        return order.astype(float)
+    numbers = pd.to_numeric(order.astype(str), errors="coerce")
+    if numbers.notna().all():
+        return numbers.astype(float)
+    times = pd.to_datetime(order.astype(str), format="ISO8601", errors="coerce", utc=True)
+    if times.isna().any():
+        raise ValueError(
+            f"{arg('order')} takes numbers, or times such as 2024-03-01 14:30, and {order.name!r} holds "
+            f"{listed(order[times.isna() & numbers.isna()], 2)}. Convert it."
+        )
+    return (times - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
+
+
+def is_missing(column: pd.Series) -> pd.Series:
+    return column.isna() | column.isin([value for value in column.dropna().unique() if _is_blank(value)])
+
+
+def one_batch(samples: int) -> pd.DataFrame:
+    """What stands in where no batch key is given."""
+    return pd.DataFrame({NO_KEY: ["all"] * samples})
+
+
+def with_unknown_batches(batch: pd.DataFrame) -> pd.DataFrame:
+    """Each sample without a batch gets one of its own, and so is mapped onto the others."""
+    for name, column in batch.items():
+        unknown = is_missing(column).to_numpy()
+        if not unknown.any() or unknown.all() or unknown.sum() > MOST_UNKNOWN:
+            continue
+        warn(
+            f"The column {name!r} is missing for {unknown.sum():,} of {len(column):,} samples. Each is corrected on "
+            "its own, as far as it varies like the known batches. If you know their batch, fill it in."
+        )
+        own = np.asarray(labels(column), object)
+        own[unknown] = [f"{UNKNOWN} {at + 1}" for at in np.flatnonzero(unknown)]
+        batch = batch.assign(**{str(name): own})
+    return batch
 
 
 def _is_blank(value: object) -> bool:

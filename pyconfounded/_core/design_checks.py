@@ -4,20 +4,20 @@ import pandas as pd
 from scipy.stats.contingency import association, chi2_contingency
 
 from .columns import cross_table, is_continuous, label, labels, nested
-from .design import Design
+from .design import NO_KEY, UNKNOWN, Design
 from .messages import listed, require, warn
-from .spelling import arg
+from .spelling import arg, how_to_test
 
 UNEVEN = 0.3  # Cramér's V, or a correlation ratio, from which a protected column counts as unevenly spread
 CODED_GROUPS = 6  # up to this many consecutive whole numbers may well be codes
 
 
 def check(design: Design, *, reference: object = None, allow_one_batch: bool = False) -> None:
-    """One batch is always enough if there are columns to remove."""
+    """One batch is always enough if there are columns to remove, or an order."""
     one_batch = len(design.combined().categories) == 1
-    if one_batch and (allow_one_batch or design.remove.shape[1]):
+    if one_batch and (allow_one_batch or NO_KEY in design.batch or design.remove.shape[1] or design.order.shape[1]):
         return
-    if design.replicates.shape[1] and not design.bridges():
+    if design.replicates.shape[1] and not (design.bridges() or design.order.shape[1]):
         warn(f"No value of {design.replicates.columns[0]!r} occurs in two batches, so no replicate bridges them.")
     for name, protected in design.protect.items():
         if name in design.terms:
@@ -57,6 +57,7 @@ def _check_reference(design: Design, reference: str) -> None:
 def check_batches(name: str, batch: pd.Categorical) -> pd.Index:
     """Refuse what is no batch column, and return the batches of one sample."""
     sizes = batch.value_counts()
+    sizes = sizes[~sizes.index.astype(str).str.startswith(UNKNOWN)]
     lone = sizes.index[sizes == 1]
     if len(sizes) < 2:
         raise ValueError(
@@ -112,5 +113,5 @@ def _check_protected(batch: pd.Series, protected: pd.Series) -> None:
     if uneven:
         warn(
             f"{protected.name!r} is spread unevenly over {batch.name!r}, so tests for it on the corrected values give "
-            "too many hits. Test the raw values, with the batch in the model."
+            f"too many hits. {how_to_test()}"
         )

@@ -34,7 +34,7 @@ class Model(Protocol):
 
     @property
     def columns(self) -> dict[str, list[str]]:
-        """The names of the design's columns that the model reads, as `batch`, `protect` and `remove`."""
+        """The names of the design's columns that the model reads, as `batch`, `protect`, `remove` and `order`."""
 
     @property
     def is_sparse(self) -> bool:
@@ -86,6 +86,7 @@ class Fit:
     composition: str = "same"
     reason: str = "the published network assumes it"
     absent: list[int] = field(default_factory=list)  # genes that a batch lacks
+    drifts: bool = False
     hiding: dict[str, float] = field(default_factory=dict)  # how well that went
 
 

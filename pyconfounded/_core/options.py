@@ -39,6 +39,7 @@ class Options:
     n_comps: int | None = None
     hide: bool = False
     strength: float = 1.0
+    order: str | None = None
     # What this call is to give. A model doesn't store these.
     output: str = "both"
     use_rep: str | None = None
@@ -91,7 +92,7 @@ class Options:
             remove=as_names(self.remove),
             reference=None if self.reference is None else label(self.reference),
             mask_var=_mask(self.mask_var, genes),
-            skip_genes=_skipped(self.skip_genes, genes, names),
+            skip_genes=gene_mask(self.skip_genes, genes, names, "skip_genes"),
             n_comps=None if self.n_comps is None else int(self.n_comps),
             hide=bool(self.hide),
             strength=float(self.strength),
@@ -106,6 +107,7 @@ class Options:
             "mask_var": self.mask_var is not None,
             "composition": self.composition != "auto",
             "replicates": design.replicates.shape[1],
+            "order": design.order.shape[1],
             "zeros": self.zeros != "auto",
             "n_comps": self.n_comps is not None,
             "hide": self.hide,
@@ -125,7 +127,7 @@ def _mask(given: Any, genes: int) -> list[bool] | None:
     return mask.tolist()
 
 
-def _skipped(given: Any, genes: int, names: pd.Index | None) -> list[bool] | None:
+def gene_mask(given: Any, genes: int, names: pd.Index | None, role: str) -> list[bool] | None:
     """Names or a mask, as a mask."""
     if given is None:
         return None
@@ -133,9 +135,7 @@ def _skipped(given: Any, genes: int, names: pd.Index | None) -> list[bool] | Non
     if chosen.dtype == bool and chosen.shape == (genes,):
         return chosen.tolist()
     if len(chosen) and (chosen.dtype.kind not in "OU" or names is None):
-        raise ValueError(
-            f"{arg('skip_genes')} needs a boolean for each of the {genes:,} genes, or names that the data has."
-        )
+        raise ValueError(f"{arg(role)} needs a boolean for each of the {genes:,} genes, or names that the data has.")
     known = pd.RangeIndex(genes) if names is None else names.astype(str)
     for name in pd.Index(chosen).difference(known):
         require(name, known, "gene")

@@ -11,6 +11,8 @@ _front_end = ContextVar[FrontEnd]("front_end", default="python")
 _FLAGS = {
     "batch_key": "batch",
     "label_key": "label",
+    "sample_key": "sample",
+    "subject_key": "subject",
     "stratify_key": "stratify",
     "n_folds": "folds",
     "n_repeats": "repeats",
@@ -47,6 +49,11 @@ def arg(name: str, value: str | None = None) -> str:
         return phrase(f"`{name}`", cli=flag, r=f"`{in_r}`")
     flag = "--embedding-only" if (name, value) == ("output", "embedding") else f"{flag} {value}"
     return phrase(f'{name}="{value}"', cli=flag, r=f'{in_r} = "{value}"')
+
+
+def how_to_test() -> str:
+    call = phrase("pc.tl.differential", cli="`confounded differential`", r="testDifferential()")
+    return f"To find genes that differ, give the raw values to {call}."
 
 
 def missing_mark() -> str:

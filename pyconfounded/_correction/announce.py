@@ -12,7 +12,7 @@ from .._core.matrix import Matrix
 from .._core.messages import listed, log, warn
 from .._core.model import Fit, Model
 from .._core.scale import Scale
-from .._core.spelling import arg, missing_mark
+from .._core.spelling import arg, how_to_test, missing_mark
 
 ASSUMPTIONS = {
     "same": "the batches hold the same kinds of sample, so their whole difference goes",
@@ -66,9 +66,10 @@ def _protected(term: str, design: Design) -> str:
 def announce(diagnostics: dict[str, Any], model: Model, fit: Fit, design: Design, genes: list[str]) -> None:
     scale = model.scale.name
     batches = diagnostics["batches"]
-    if len(batches) == design.batch.shape[1] and design.remove.shape[1]:
+    removed = [*design.remove, *design.order]
+    if len(batches) == design.batch.shape[1] and removed:
         outcome = f"They moved by {diagnostics['moved']:.1%} of their variance" if fit.corrects else "It shows none"
-        log.info(f"Removed the effect of {listed(design.remove)} from one batch of {scale} values. {outcome}.")
+        log.info(f"Removed the effect of {listed(removed)} from one batch of {scale} values. {outcome}.")
         return
     if len(batches) == design.batch.shape[1]:
         log.info(
@@ -79,13 +80,14 @@ def announce(diagnostics: dict[str, Any], model: Model, fit: Fit, design: Design
     lines = [f"Took {arg('composition', fit.composition)}, as {fit.reason}: {ASSUMPTIONS[fit.composition]}."]
     if design.protect.shape[1]:
         lines.append(f"Protected {', '.join(_protected(term, design) for term in design.terms)}.")
+    if design.order.shape[1]:
+        lines.append(f"{'Removed' if fit.drifts else 'Found no'} drift along {listed(design.order)}.")
     lines.append(_outcome(diagnostics, scale))
     if fit.hiding:
         lines.append(_hiding(fit.hiding))
     if fit.corrects:
         lines.append(
-            "What is taken for a batch effect is removed, biology too, unless it is protected. Test differential "
-            f"expression on the raw {'counts' if scale == 'counts' else 'values'}, with batch in the model."
+            f"What is taken for a batch effect is removed, biology too, unless it is protected. {how_to_test()}"
         )
     log.info("\n".join(lines))
     _warn_of_what_stays(fit, list(batches["batch"][~batches["linked"]]), genes)

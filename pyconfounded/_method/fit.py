@@ -19,6 +19,7 @@ from .._core.model import Findings, Fit
 from .._core.options import Options
 from .._core.sampling import Sample
 from .._core.scale import Scale
+from .._core.spelling import arg
 from .._core.upload import cheap_blocks, upload
 from .._numerics.layout import Layout
 from .._numerics.threads import CPU, each
@@ -26,6 +27,7 @@ from .absent import absent_genes
 from .bulk.fit import fit_bulk
 from .cells.fit import fit_cells, kinds_of
 from .cells.model import CellPart
+from .drift.fit import without_drift
 from .family import Family, choose_family, drops_out, telling_rows
 from .hide.fit import fit_hider
 from .hide.model import Hider
@@ -45,6 +47,11 @@ def fit(
     options = replace(options, composition=family.composition)
     study = study_of(sample, scale, coding, options, device, over_all=over_all)
     absent = _skip_absent_genes(study) if family.name == "bulk" else torch.zeros_like(study.skipped)
+    drift = None
+    if coding.order and family.name == "cells":
+        raise ValueError(f"{arg('order')} is for bulk samples, and these look like cells. Give it to {arg('remove')}.")
+    if coding.order:
+        study, drift = without_drift(study)
     part, findings = (fit_cells if family.name == "cells" else fit_bulk)(study)
     hider = _hider(study, part, findings, family) if options.hide and options.fits_genes else None
     values_per_row = stored_count(sample.matrix) / len(sample.rows) if family.name == "cells" else len(study.skipped)
@@ -57,6 +64,7 @@ def fit(
         composition=family.composition,
         hides=options.hide,
         hider=hider,
+        drifts=[] if drift is None else [drift],
         strength=options.strength,
         keeps_zeros=options.zeros == "keep",
         parts=[part],
@@ -65,7 +73,9 @@ def fit(
     if findings[0].absent is not None:
         absent = findings[0].absent
     corrects = part.corrects if options.fits_genes else any(key.found for key in findings) or bool(coding.removed)
-    return model, summary(findings, family, corrects=corrects or hider is not None, absent=absent)
+    drifts = drift is not None and drift.corrects
+    found = summary(findings, family, corrects=corrects or drifts or hider is not None, absent=absent)
+    return model, replace(found, drifts=drifts)
 
 
 def fitted_rows(design: Design) -> np.ndarray:

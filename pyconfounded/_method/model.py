@@ -1,6 +1,6 @@
 """The default method's model: a scale, the design's coding, and a part for the fit and for each adaptation."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,7 @@ from .._core.spelling import phrase
 from .._numerics.layout import DENSE, Layout
 from .basis import Basis
 from .cells.model import CellPart
+from .drift.model import Drift
 from .hide.model import Hider
 from .mapping.labels import Labeller
 from .mapping.reference import Reference
@@ -49,6 +50,7 @@ class ResidualModel:
     hides: bool = False
     hider: Hider | None = None  # goes on from the first part's result
     strength: float = 1.0
+    drifts: list[Drift] = field(default_factory=list)  # one before each part, if there is an order
 
     @property
     def columns(self) -> dict[str, list[str]]:
@@ -110,16 +112,21 @@ class ResidualModel:
         part = self.parts[int(design.part[0])]
         design = replace(design, batch=design.batch[:, : len(part.levels)])
         samples = Samples.of(values, layout, design, self.scale)
+        given = samples.logs
+        drift = self.drifts[int(design.part[0])] if self.drifts else None
+        if drift is not None:
+            samples = drift(samples)
         corrected = part(samples, values, genes=genes)
         if not genes:
             return Block(corrected.embedding, corrected.support)
         hider = self.hider if part is self.parts[0] else None
         if hider is not None:
             corrected = corrected._replace(logs=hider(samples, corrected, part.basis))
-        still = (layout.row_sums(values.abs()) == 0) | (not part.corrects and hider is None)
+        corrects = part.corrects or hider is not None or (drift is not None and drift.corrects)
+        still = (layout.row_sums(values.abs()) == 0) | (not corrects)
         if part.reference is not None:
             still |= design.batch[:, 0] == part.reference
-        change = squared_change(samples.logs, corrected.logs, ~still, layout)
+        change = squared_change(given, corrected.logs, ~still, layout)
         keep_detected = self.keeps_zeros or part.settles_zeros or hider is not None
         restored = self.scale.restore(
             corrected.logs,

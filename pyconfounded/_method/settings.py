@@ -54,6 +54,14 @@ TYPE_DISTANCE = 12.0  # times a cluster's squared radius: the squared distance a
 MOST_WIDENING = 30.0  # of the prior, for a technology that changes the types themselves
 SLIGHT_MOVE = 0.04  # of the kernel's variance: a batch that moves this little is half as likely to differ in shape
 
+# Drift
+RUNS_PER_COSINE = 4  # a curve turns no faster than this many runs
+MOST_COSINES = 32
+DRIFT_ROUNDS = 4
+DRIFT_OUTLIER = 4.0  # SDs, at which a value is capped in the fit
+FEWEST_POOL_RUNS = 3  # of one material in a batch
+TECHNICAL_AXES = 50
+
 # Mapping
 CELLS_PER_PROFILE = 15
 PROFILES = 100  # clusters that stand for a reference's cells; enough to give a rare type one of its own

@@ -125,7 +125,7 @@ class PaperModel:
 
     @property
     def columns(self) -> dict[str, list[str]]:
-        return {"batch": [], "protect": [], "remove": []}
+        return {"batch": [], "protect": [], "remove": [], "order": []}
 
     @property
     def is_sparse(self) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 from .._core.messages import log
 from .._core.spelling import spoken_in
 from .._rbridge import use_host
-from . import correction, evaluation, study
+from . import correction, evaluation, inference, study
 from .convert import plain
 
 __all__ = ["call", "use_host"]
@@ -22,6 +22,7 @@ _FUNCTIONS: list[Callable[..., Any]] = [
         evaluation.points,
         evaluation.transfer,
     ),
+    *(inference.differential, inference.factors),
     *(study.study, study.summary, study.lasso_model),
 ]
 _CALLS = {function.__name__: function for function in _FUNCTIONS}

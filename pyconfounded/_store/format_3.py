@@ -4,6 +4,7 @@ A name here never changes its meaning. A new entry needs a default, which is wha
 that this release doesn't know raises a TypeError or a KeyError.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
@@ -15,6 +16,7 @@ from .._core.scale import Scale
 from .._method.basis import Basis
 from .._method.bulk.model import BulkPart, KeyEffect
 from .._method.cells.model import CellPart
+from .._method.drift.model import Drift, Technical
 from .._method.mapping.labels import Labeller
 from .._method.model import ResidualModel
 from .._method.study import Part
@@ -61,6 +63,8 @@ def _describe_residual(model: ResidualModel) -> Document:
         "batch_keys": model.coding.batch_keys,
         "protect": [vars(term) for term in model.coding.protected],
         "remove": [vars(term) for term in model.coding.removed],
+        "order": model.coding.order,
+        "drifts": [vars(drift) | {"technical": drift.technical and vars(drift.technical)} for drift in model.drifts],
         "skipped": model.skipped,
         "seed": model.seed,
         "family": model.family,
@@ -84,19 +88,31 @@ def _residual(
     reference: Document | None,
     labeller: Document | None = None,
     hider: Document | None = None,
+    order: Sequence[str] = (),
+    drifts: Sequence[Document] = (),
     parts: list[Document],
     **entries: Any,
 ) -> ResidualModel:
-    coding = Coding(batch_keys, protected=[Term(**term) for term in protect], removed=[Term(**term) for term in remove])
+    coding = Coding(
+        batch_keys,
+        protected=[Term(**term) for term in protect],
+        removed=[Term(**term) for term in remove],
+        order=list(order),
+    )
     return ResidualModel(
         scale=_scale(**scale),
         coding=coding,
         reference=None if reference is None else _built(reference, references.BUILDERS),
         labeller=None if labeller is None else Labeller(**labeller),
         hider=None if hider is None else hiding.build(**hider),
+        drifts=[_drift(**drift) for drift in drifts],
         parts=[_built(part, {"bulk": _bulk, "cells": cells.build, "format_2": OldRoute}) for part in parts],
         **entries,
     )
+
+
+def _drift(*, technical: Document | None, **entries: Any) -> Drift:
+    return Drift(technical=None if technical is None else Technical(**technical), **entries)
 
 
 def _describe_part(part: Part) -> Document:

@@ -6,9 +6,11 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._anndata.inputs import Names
+from .._anndata.entries import corrections
+from .._anndata.inputs import Names, design_of, matrix_of
 from .._anndata.views import RAW, views_of
 from .._core.columns import as_names
+from .._core.matrix import dense_rows
 from .._core.messages import require
 from ._style import PALETTE, colours, grid, in_order, text
 
@@ -63,6 +65,39 @@ def gene(
     return axes
 
 
+def drift(
+    adata: AnnData,
+    name: str,
+    order: str = "order",
+    batch_key: Names | None = "batch",
+    *,
+    replicates: str | None = None,
+    layers: Names | None = None,
+    layer: str | None = None,
+) -> np.ndarray:
+    """Draw a feature over the run order, before and after each correction. Returns axes.
+
+    Samples are coloured by batch. The commonest material in `replicates`, such as a pooled control, is black.
+    """
+    require(name, adata.var_names, "gene")
+    column = np.flatnonzero(adata.var_names == name)[:1]
+    design = design_of(adata, batch_key, replicates=replicates, order=order, to_correct=True)
+    batch = design.combined()
+    subject = design.subjects()
+    is_pool = (subject == np.bincount(subject).argmax()) & (replicates is not None)
+    palette = np.array(colours(len(batch.categories)))[batch.codes]
+    place = adata.obs[order] if pd.api.types.is_datetime64_any_dtype(adata.obs[order]) else design.order[order]
+    shown = {RAW: layer} | {own: own for own in (corrections(adata) if layers is None else as_names(layers))}
+    axes = grid(len(shown), 1, 7, 2.2, sharex=True, sharey=True)[:, 0]
+    for ax, (title, own) in zip(axes, shown.items(), strict=True):
+        values = dense_rows(matrix_of(adata, own)[:, column], slice(None))[:, 0]
+        ax.scatter(place[~is_pool], values[~is_pool], 8, palette[~is_pool], alpha=0.7, linewidths=0)
+        ax.scatter(place[is_pool], values[is_pool], 12, "black", linewidths=0)
+        ax.set(title=text(title), ylabel=text(name))
+    axes[-1].set_xlabel(text(order))
+    return axes
+
+
 def losses(fitted: Any, key: str = "confounded") -> np.ndarray:
     """Draw the training losses of a `Confounded`, or those in an AnnData's `uns[key]`. Returns axes."""
     if isinstance(fitted, AnnData):
@@ -76,6 +111,6 @@ def losses(fitted: Any, key: str = "confounded") -> np.ndarray:
         )
     axes = grid(1, len(curves), 3, 2.8)[0]
     for ax, (name, curve) in zip(axes, curves.items(), strict=True):
-        ax.plot(np.arange(len(curve)) * (1 if "ae_loss" in curves else 10), curve, linewidth=0.8)
-        ax.set(title=name, xlabel="Step", ylabel="Loss")
+        ax.plot(curve, linewidth=0.8)
+        ax.set(title=name, xlabel="Step" if "ae_loss" in curves else "Check", ylabel="Loss")
     return axes

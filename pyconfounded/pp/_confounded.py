@@ -25,7 +25,7 @@ def _warn_of_nested_columns(obs: pd.DataFrame, design: Design) -> None:
     lost = [
         name
         for name, column in obs.items()
-        if name not in {*design.batch, *design.protect, *design.remove, *design.replicates}
+        if name not in {*design.batch, *design.protect, *design.remove, *design.replicates, *design.order}
         and not str(name).endswith("_support")
         and 1 < column.astype(str).nunique() <= len(design.combined().categories)
         and any(nested(batch, column.astype(str)) for _, batch in design.batch.items())
@@ -40,7 +40,7 @@ def _warn_of_nested_columns(obs: pd.DataFrame, design: Design) -> None:
 
 def confounded(
     adata: AnnData,
-    batch_key: Names = "batch",
+    batch_key: Names | None = "batch",
     *,
     method: str | Paper = "residual",
     layer: str | None = None,
@@ -66,18 +66,20 @@ def confounded(
     hide: bool = False,
     strength: float = 1.0,
     save_labels: str | None = None,
+    order: str | None = None,
 ) -> AnnData | None:
     """Remove batch effects from the genes, and compute a batch-free embedding.
 
-    Whatever differs between batches is removed, biology too, unless it is protected. Test differential expression on
-    the raw values, with the batch in the model.
+    Whatever differs between batches is removed, biology too, unless it is protected. To find genes that differ, give
+    the raw values to `tl.differential`.
 
     Parameters
     ----------
     adata
         Samples x genes, dense or sparse; in memory, on disk or in dask. NaN is a missing value.
     batch_key
-        The obs column that holds the batch, or several, coarsest first.
+        The obs column that holds the batch, or several, coarsest first. A sample without one is mapped onto the
+        others. With `None`, only `remove` and `order` are taken out.
     method
         `"residual"`, or the published network: `"paper"`, or a `Paper` with its settings.
     layer
@@ -134,6 +136,9 @@ def confounded(
         `composition="same"`.
     save_labels
         An obs column of labels, such as cell types, that the saved model is to give to the samples mapped onto it.
+    order
+        An obs column with the run order or time of bulk samples. Drift along it is removed inside each batch; one is
+        enough. Name pooled controls with `replicates`.
 
     Returns
     -------
@@ -179,6 +184,7 @@ def confounded(
         n_comps=n_comps,
         hide=hide,
         strength=strength,
+        order=order,
         feature_kinds=None if use_rep else feature_kinds(adata),
         output=output,
         use_rep=use_rep,
@@ -199,7 +205,7 @@ def confounded(
         check_unused(
             "use_rep",
             options,
-            ("method", "scale", "mask_var", "zeros", "skip_genes", "n_comps", "hide"),
+            ("method", "scale", "mask_var", "zeros", "skip_genes", "n_comps", "hide", "order"),
             layer=layer,
             model=model,
             save_model=save_model,
@@ -230,7 +236,7 @@ def confounded(
             correction, device, model=Path(model).name if isinstance(model, str | os.PathLike) else "an estimator"
         )
 
-    task = task_for(design_of(adata, batch_key, protect, remove, replicates))
+    task = task_for(design_of(adata, batch_key, protect, remove, replicates, order, to_correct=True))
     if options.paper and task.genes and out is None:
         check_memory(task.data.matrix, dense=True)
     given = None if save_labels is None else obs_columns(adata, save_labels).iloc[:, 0]

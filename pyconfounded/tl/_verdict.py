@@ -6,6 +6,7 @@ import pandas as pd
 
 from .._anndata.views import RAW
 from .._core.messages import listed
+from .._core.spelling import how_to_test
 from .._metrics.permutation import LEVEL, BatchTest
 from ._evidence import Evidence
 
@@ -16,15 +17,10 @@ LEAST_GAIN = 0.1
 LEAK_SAMPLES = 50  # with fewer, a classifier's leak is mostly noise
 
 _TESTING = {
-    "nested": "Each batch holds one group, so the batches are the replicates. To test differential expression, sum or "
-    "average each batch's raw values, or take the batch as a random effect.",
+    "nested": "Each batch holds one group, so the batches are the replicates. Our differential test takes them so.",
     "confounded": "Batch and biology are confounded, and no correction or test can mend that. Compare only groups that "
     "share batches, or run some samples again in another batch.",
 }
-_BY_MODEL = (
-    "Test differential expression on the raw values, with the batch in the model. For single cells, first sum the "
-    "counts of each sample and cell type."
-)
 
 
 @dataclass
@@ -104,4 +100,4 @@ def verdict(table: pd.DataFrame, evidence: Evidence, design: str | None) -> Verd
         lines.append("No labels were given, so a difference in what the batches hold counts as a batch effect here.")
     elif design in _TESTING:
         lines.append("Some groups share no batch, so what a correction removes may be biology.")
-    return Verdict(best, lines, [advice, _TESTING.get(design or "", _BY_MODEL)])
+    return Verdict(best, lines, [advice, _TESTING.get(design or "", how_to_test())])

@@ -72,9 +72,11 @@ def test_infinity(bulk, refused, kind):
 
 
 @pytest.mark.parametrize("blank", [None, np.nan, "", " "])
-def test_missing_batch_label(bulk, refused, blank):
-    bulk.obs["run"] = [blank, blank, *bulk.obs["batch"][2:]]
-    refused(bulk, "'run' is missing for 2 of 90", "run")
+def test_missing_label(bulk, refused, blank):
+    bulk.obs["sex"] = [blank, blank, *bulk.obs["label"][2:]]
+    refused(bulk, "'sex' is missing for 2 of 90", protect="sex")
+    bulk.obs["run"] = blank
+    refused(bulk, "'run' is missing for 90 of 90", "run")
 
 
 def test_one_batch_and_sample_ids(bulk, refused):

@@ -13,6 +13,7 @@ from ..._core.options import Options
 from ..._core.sampling import Sample
 from ..._core.upload import upload
 from ..cells.model import CellPart
+from ..drift.fit import without_drift
 from ..fit import Pass, study_of
 from ..model import ResidualModel, as_one_key
 from ..study import Samples
@@ -46,6 +47,10 @@ def adapt(
         study.has_floor = summary.molecule is not None
     elif model.scale.name == "log":
         study.has_floor = floor_of(study.samples.logs.cpu().numpy()) == 0
+    drifts = list(model.drifts)
+    if drifts:
+        study, drift = without_drift(study)
+        drifts.append(drift)
     part, found = summary.mapped(study)
     absent = [] if found.absent is None else found.absent.nonzero()[:, 0].tolist()
     fit = Fit([found], part.corrects, absent=absent)
@@ -53,7 +58,7 @@ def adapt(
     some = some if isinstance(part, CellPart) and part.is_sparse else some.dense()
     corrected = part(some, some.logs, genes=True)
     reference = model.reference.allowing_for(replace(some, logs=corrected.logs), corrected.embedding)
-    return replace(model, parts=[*model.parts, part], reference=reference), fit
+    return replace(model, parts=[*model.parts, part], drifts=drifts, reference=reference), fit
 
 
 def namesakes(model: ResidualModel, sample: Sample, match: GeneMatch) -> list[str]:
@@ -68,6 +73,8 @@ def namesakes(model: ResidualModel, sample: Sample, match: GeneMatch) -> list[st
         values, layout = upload(matrix, rows, design.part.device, sparse=model.is_sparse, missing=match.missing)
         part = model.parts[int(own.part[0])]
         given = Samples.of(values, layout, replace(own, batch=own.batch[:, : len(part.levels)]), model.scale)
+        if model.drifts:
+            given = model.drifts[int(own.part[0])](given)
         corrected = part(given, values, genes=True)
         if model.reference.is_other_batch(given, replace(given, logs=corrected.logs), corrected.embedding.nan_to_num()):
             found.append(name)

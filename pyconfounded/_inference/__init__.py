@@ -1,0 +1,1 @@
+"""Tests of differential expression, and unknown batches."""

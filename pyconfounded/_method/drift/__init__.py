@@ -1,0 +1,1 @@
+"""Drift along the run order, and what pooled controls show to be technical."""

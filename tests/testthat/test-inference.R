@@ -1,0 +1,37 @@
+test_that("a test equals limma's, and factors go into its design", {
+  data <- simulateBatches(30, 300, seed = 1)
+  group <- factor(rep(c("treated", "control"), 15), c("treated", "control"))
+  table <- suppressMessages(testDifferential(data$values, group, data$samples$batch))
+  fit <- limma::eBayes(limma::lmFit(data$values, model.matrix(~ data$samples$batch + group)))
+  expect_equal(table$statistic, unname(fit$t[table$gene, "groupcontrol"]), tolerance = 1e-5)
+  expect_s3_class(ggplot2::ggplot_build(plotVolcano(table)), "ggplot_built")
+  expect_equal(sum(ggplot2::layer_data(plotPValues(table))$count), 300)
+
+  factors <- suppressMessages(findFactors(data$values, protect = data.frame(group, data$samples["label"], row.names = NULL)))
+  expect_identical(rownames(factors), colnames(data$values))
+  expect_gt(max(abs(cor(factors, data$samples$batch == "batch0"))), 0.95)
+  adjusted <- suppressMessages(testDifferential(data$values, group, covariates = factors))
+  fit <- limma::eBayes(limma::lmFit(data$values, model.matrix(~., cbind(factors, group))))
+  expect_equal(adjusted$p_value, unname(fit$p.value[adjusted$gene, "groupcontrol"]), tolerance = 1e-5)
+  expect_identical(dim(suppressMessages(confounded(data$values, NULL, remove = factors))), dim(data$values))
+})
+
+test_that("a corrected assay is refused", {
+  data <- simulateBatches(30, 60, seed = 1)
+  se <- SummarizedExperiment::SummarizedExperiment(list(logs = data$values), colData = data$samples)
+  se <- suppressMessages(confounded(se))
+  expect_error(testDifferential(se, se$label == "type0", assay.type = "confounded"), "corrected values")
+})
+
+test_that("drift goes along the order, also through a model", {
+  set.seed(1)
+  order <- seq_len(80)
+  truth <- matrix(rnorm(4000, 8, 0.3), 50, dimnames = list(paste0("f", 1:50), paste0("s", order)))
+  values <- truth + outer(rnorm(50), sin(order / 12))
+  fixed <- suppressMessages(confounded(values, NULL, order = order, seed = 0))
+  expect_lt(mean(apply(fixed - truth, 1, var)), 0.1 * mean(apply(values - truth, 1, var)))
+  model <- suppressMessages(fitModel(values, NULL, order = order, seed = 0))
+  expect_equal(suppressMessages(predict(model, values, order = order)), fixed, tolerance = 1e-4)
+  plot <- plotDrift(values, "f1", order, NULL, corrected = list(fixed = fixed))
+  expect_equal(ggplot2::layer_data(plot)$y, unname(c(values[1, ], fixed[1, ])))
+})
