@@ -32,7 +32,7 @@ def fit_hider(study: Study, part: Part, findings: list[Findings], types_differ: 
         return None
     codes = torch.where(is_linked, is_linked.cumsum(0) - 1, -1)
     chosen = _fitted_rows(codes[batch], study)
-    logs, seen, scope = _read(study, part, chosen, combinations, codes, codes[batch][chosen])
+    logs, seen, scope, moved = _read(study, part, chosen, combinations, codes, codes[batch][chosen])
     sizes = seen.batch.bincount()
     mix = sizes.float()
     if study.reference is not None and (is_reference := combinations[is_linked, 0] == study.reference).any():
@@ -45,10 +45,11 @@ def fit_hider(study: Study, part: Part, findings: list[Findings], types_differ: 
     seed = int(torch.randint(2**31, (1,), generator=generator))
     contrasts = Contrasts.of(rows.batch, rows.given, mix, generator)
     hurdle = fit_hurdle(logs, rows, contrasts, redraws=scope.redraws, seed=seed)
-    has_effect = has_removed or any(key.found for key in findings)
+    # Hiding sets in as the default moves the values further than batches differ by chance.
+    weight = min(moved * len(logs) / max(len(mix) - 1, 1), 1)
     for linear in (hurdle.level, hurdle.detection):
-        if linear is not None and not has_effect:
-            linear.target = linear.own
+        if linear is not None:
+            linear.target = linear.own.lerp(linear.target, weight)
     hider = Hider(scope, reading, hurdle, losses=logs.new_zeros(0, 3))
     if len(mix) == 1:
         return hider
@@ -60,13 +61,15 @@ def fit_hider(study: Study, part: Part, findings: list[Findings], types_differ: 
         for some in tiles:
             residuals[some].add_(hider.bends(rows.state[some], rows[some])).masked_fill_(logs[some].isnan(), 0)
     hider.adversary, hider.losses = fit_adversary(residuals, rows, mix, generator)
-    if not has_effect and hider.bends is None and hider.adversary is None:
+    if hider.bends is not None or hider.adversary is not None:
+        weight = 1
+    elif not part.corrects:
         return None
     if hider.adversary is not None:
         for some in tiles:
             residuals[some] += hider.adversary(residuals[some], rows[some])
     if hurdle.detection is not None:
-        hurdle.detection = with_due_detections(hurdle.detection, residuals, logs, rows)
+        hurdle.detection = with_due_detections(hurdle.detection, residuals, logs, rows, weight)
     del residuals
 
     def scores(some: slice) -> tuple[Tensor]:
@@ -74,7 +77,7 @@ def fit_hider(study: Study, part: Part, findings: list[Findings], types_differ: 
         return (scores.masked_fill_(~is_detected, torch.nan),)
 
     contrasts = Contrasts.of(rows.batch, rows.given, mix, generator)
-    return replace(hider, shape=fit_shape(by_blocks(scores, tiles, logs)[0], rows.batch, contrasts))
+    return replace(hider, shape=weight * fit_shape(by_blocks(scores, tiles, logs)[0], rows.batch, contrasts))
 
 
 def _fitted_rows(batch: Tensor, study: Study) -> Tensor:
@@ -88,8 +91,8 @@ def _fitted_rows(batch: Tensor, study: Study) -> Tensor:
 
 def _read(
     study: Study, part: Part, chosen: Tensor, combinations: Tensor, codes: Tensor, batch: Tensor
-) -> tuple[Tensor, Seen, Scope]:
-    """The default's result for the chosen samples, as far as it may move."""
+) -> tuple[Tensor, Seen, Scope, float]:
+    """The default's result for the chosen samples, as far as it may move. Last comes its share of the variance."""
     genes = (~study.skipped).nonzero()[:, 0]
     redraws = study.has_floor and study.options.zeros != "keep"
     absent = torch.zeros(int(codes.amax()) + 1, len(genes), dtype=torch.bool, device=genes.device)
@@ -99,16 +102,18 @@ def _read(
         samples = study.read(chosen[some]).dense()
         corrected = part(samples, samples.logs, genes=True)
         seen = Seen.of(samples, corrected, part.basis, batch[some])
-        return scope(corrected.logs, seen.batch), seen.log_library_size, seen.keys, seen.embedding, seen.lag
+        change = (corrected.logs - samples.logs).square_().nansum(dim=1)
+        return scope(corrected.logs, seen.batch), change, seen.log_library_size, seen.keys, seen.embedding, seen.lag
 
-    logs, *columns = by_blocks(correct, blocks.row_blocks((len(chosen), len(study.skipped))), chosen)
+    logs, change, *columns = by_blocks(correct, blocks.row_blocks((len(chosen), len(study.skipped))), chosen)
+    (squares,) = by_columns(lambda strip, _: ((strip - strip.nanmean(dim=0)).square_().nansum(dim=0),), logs)
     if redraws:
         scope.absent = absent_genes(logs, batch)
         logs.masked_fill_(scope.absent[batch], torch.nan)
     if isinstance(part, BulkPart):
         scope.bounds = _common_states(logs, batch)
         logs.masked_fill_((logs < scope.bounds[0]) | (logs > scope.bounds[1]), torch.nan)
-    return logs, Seen(study.design[chosen], batch, *columns), scope
+    return logs, Seen(study.design[chosen], batch, *columns), scope, float(change.sum() / (squares.sum() + 1e-30))
 
 
 def _common_states(logs: Tensor, batch: Tensor) -> Tensor:

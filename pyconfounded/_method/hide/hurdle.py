@@ -102,7 +102,7 @@ def fit_hurdle(logs: Tensor, rows: Rows, contrasts: Contrasts, *, redraws: bool,
     )
 
 
-def with_due_detections(detection: Linear, residuals: Tensor, logs: Tensor, rows: Rows) -> Linear:
+def with_due_detections(detection: Linear, residuals: Tensor, logs: Tensor, rows: Rows, weight: float) -> Linear:
     """With the target's terms mended, so that these residuals give each batch as many detections as it is due."""
     runs = Runs(rows.batch)
 
@@ -119,7 +119,7 @@ def with_due_detections(detection: Linear, residuals: Tensor, logs: Tensor, rows
             change += (due - found) / (spread + (due - found).abs() + settings.NORMAL_PRIOR)
         return (change,)
 
-    return replace(detection, target=detection.target + by_columns(mend, residuals)[0])
+    return replace(detection, target=detection.target + weight * by_columns(mend, residuals)[0])
 
 
 def _regression(columns: Tensor, rows: Rows) -> tuple[Tensor, Regression]:

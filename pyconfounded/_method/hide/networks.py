@@ -70,8 +70,8 @@ class _Training:
 
 
 def _beyond_chance(gains: Tensor) -> float:
-    """The mean of held-out samples' gains, less three standard errors."""
-    return float(gains.mean() - 3 * (gains.var(correction=0) / max(len(gains) - 1, 1)).sqrt())
+    """The mean of held-out samples' gains, less three standard errors. Under ten samples can't make it positive."""
+    return float((gains.sum() - 3 * gains.norm()) / len(gains))
 
 
 @torch.no_grad()
@@ -106,7 +106,7 @@ def fit_adversary(
 ) -> tuple[Network | None, Tensor]:
     """Also gives looks x 3, on held-out samples: the discriminator's loss, a blind one's, and the mean squared move.
 
-    The blind one reads the given columns alone. The discriminator adds to its logits, and so can earn nothing from
+    The blind one reads the given columns and the state. The discriminator adds to its logits, and so can earn nothing from
     batches that hold different kinds of sample. Both players see the residuals along their principal axes: on all genes
     the discriminator would learn the samples by heart.
     """
@@ -155,7 +155,7 @@ def fit_adversary(
 
 def _blind_logits(rows: Rows, training: _Training) -> Tensor:
     """Samples x batches, by ridge regression of the indicators."""
-    given = rows.given.double()
+    given = torch.cat([rows.given, rows.state], dim=1).double()
     gram = given.T @ given + torch.eye(given.shape[1], device=given.device)
     shares = given @ torch.linalg.solve(gram, given.T @ training.indicators.double())
     return shares.float().clamp_min(0).add_(training.indicators.mean(dim=0) / 20).log_()
