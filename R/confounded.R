@@ -100,6 +100,12 @@ confounded <- function(x, batch = "batch", protect = NULL, remove = NULL, ref.ba
   if (name %in% c(assay.type, intersect(inputs, .assayNames(x)))) {
     .abort("`name` would overwrite '", name, "'. Choose another.")
   }
+  column <- paste0(name, "_support")
+  is_stored <- methods::is(x, "Seurat") || methods::is(x, "SummarizedExperiment")
+  own <- if (is_stored && is.null(.record(x, name))) .sampleTable(x)[[column]]
+  if (!is.null(own) && !(is.double(own) && all(abs(own) <= 1, na.rm = TRUE))) {
+    .abort("The result would replace your column '", column, "'. Rename that, or give another `name`.")
+  }
 }
 
 #' Simulate expression with a batch effect

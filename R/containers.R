@@ -29,7 +29,7 @@
   } else if (methods::is(x, "ExpressionSet")) {
     Biobase::assayDataElement(x, if (is.null(name)) "exprs" else name)
   } else if (isTRUE(name %in% SeuratObject::Assays(x))) {
-    .seuratLayer(x, "data", name)
+    .seuratLayer(x, if (identical(x@misc[[name]]$params$scale, "counts")) "counts" else "data", name)
   } else {
     .seuratLayer(x, if (is.null(name)) "data" else name)
   }
@@ -61,13 +61,14 @@
   values
 }
 
-.sampleTable <- function(x) {
+# A Seurat 5 assay may hold fewer cells than its object, or hold them in another order.
+.sampleTable <- function(x, values = NULL) {
   if (methods::is(x, "SummarizedExperiment")) {
     as.list(SummarizedExperiment::colData(x))
   } else if (methods::is(x, "ExpressionSet")) {
     as.list(Biobase::pData(x))
   } else if (methods::is(x, "Seurat")) {
-    as.list(x[[]])
+    as.list(if (is.null(values)) x[[]] else x[[]][colnames(values), , drop = FALSE])
   } else if (length(.listSlots(x))) {
     as.list(x[[.listSlots(x)[2]]])
   }
@@ -83,11 +84,44 @@
   known[[name]]
 }
 
+# Seurat takes `data` for logs, so counts get theirs as NormalizeData() would make them.
+.seuratAssay <- function(values, scale) {
+  if (scale != "counts") {
+    return(SeuratObject::CreateAssayObject(data = values))
+  }
+  assay <- SeuratObject::CreateAssayObject(counts = values)
+  logs <- log1p(assay@counts %*% Matrix::Diagonal(x = 1e4 / pmax(Matrix::colSums(assay@counts), 1)))
+  dimnames(logs) <- dimnames(assay@counts)
+  assay@data <- logs
+  assay
+}
+
+# What edgeR worked out from the old counts would put the batch effect back.
+.withCounts <- function(x, counts) {
+  was_normalised <- any(x$samples$norm.factors != 1) || !is.null(x$offset)
+  stale <- intersect(names(x), c("offset", "AveLogCPM", "pseudo.counts", grep("dispersion", names(x), value = TRUE)))
+  if (length(stale)) {
+    rlang::inform(paste0("Dropped ", toString(stale), ", which fitted the old counts."), "confounded_message")
+  }
+  for (name in stale) x[[name]] <- NULL
+  x$counts <- counts
+  x$samples$lib.size <- colSums(counts)
+  x$samples$norm.factors <- 1
+  if (was_normalised) edgeR::calcNormFactors(x) else x
+}
+
+.withSampleColumns <- function(x, columns, ids) {
+  for (name in names(columns)) {
+    x[[name]] <- if (methods::is(x, "Seurat")) columns[[name]][match(rownames(x[[]]), ids)] else columns[[name]]
+  }
+  x
+}
+
 .storeInSeurat <- function(x, name, values, embedding, record) {
   key <- gsub("[^[:alnum:]]", "", name)
   if (!is.null(values)) {
-    assay <- SeuratObject::CreateAssayObject(data = values)
-    suppressWarnings(x[[name]] <- assay) # Seurat 5 warns of an assay without counts
+    # Seurat 5 warns of an assay without counts, or with fewer cells.
+    suppressWarnings(x[[name]] <- .seuratAssay(values, record$params$scale))
   }
   colnames(embedding) <- paste0(key, "dim_", seq_len(ncol(embedding)))
   # An assay and a reduction can't share a name.
@@ -100,10 +134,10 @@
 }
 
 # `x` with each sample's support and each gene's change, where it has a place for them.
-.annotate <- function(x, name, result) {
+.annotate <- function(x, name, result, ids) {
   if (methods::is(x, "Seurat") || methods::is(x, "SummarizedExperiment")) {
-    x[[paste0(name, "_support")]] <- result$samples$confounded_support
-    for (column in setdiff(names(result$samples), "confounded_support")) x[[column]] <- result$samples[[column]]
+    names(result$samples)[names(result$samples) == "confounded_support"] <- paste0(name, "_support")
+    x <- .withSampleColumns(x, result$samples, ids)
   }
   if (methods::is(x, "SummarizedExperiment")) {
     for (column in names(result$genes)) {
@@ -119,7 +153,7 @@
   values <- if (!is.null(result$values)) .matrixFromPython(result$values, like)
   embedding <- result$embedding
   rownames(embedding) <- colnames(like)
-  x <- .annotate(x, name, result)
+  x <- .annotate(x, name, result, colnames(like))
   if (methods::is(x, "Seurat")) {
     return(.storeInSeurat(x, name, values, embedding, result$record))
   }
@@ -133,6 +167,8 @@
     S4Vectors::metadata(x)[[name]] <- result$record
   } else if (methods::is(x, "ExpressionSet")) {
     x <- Biobase::assayDataElementReplace(x, name, values)
+  } else if (inherits(x, "DGEList")) {
+    x <- .withCounts(x, values)
   } else if (length(.listSlots(x))) {
     x[[.listSlots(x)[1]]] <- values
   } else if (is.data.frame(x)) {

@@ -37,8 +37,9 @@
 
 .dataToPython <- function(values, columns, corrected = list(), embeddings = list()) {
   list(
-    values = .matrixToPython(values), genes = as.list(rownames(values)), columns = .columnsToPython(columns),
-    corrected = lapply(corrected, .matrixToPython), embeddings = lapply(embeddings, as.matrix)
+    values = .matrixToPython(values), genes = as.list(rownames(values)), samples = as.list(colnames(values)),
+    columns = .columnsToPython(columns), corrected = lapply(corrected, .matrixToPython),
+    embeddings = lapply(embeddings, as.matrix)
   )
 }
 

@@ -1,6 +1,21 @@
 # Turn the arguments that describe samples into named columns.
 
+# The positions of the samples among `names`, or NULL if those don't name them.
+.placesOf <- function(names, values, what) {
+  ids <- colnames(values)
+  if (identical(names, ids) || anyDuplicated(ids) || !any(ids %in% names)) {
+    return(NULL)
+  }
+  if (!all(ids %in% names) || anyDuplicated(names[names %in% ids])) {
+    odd <- c(setdiff(ids, names), names[duplicated(names)])[1]
+    .abort("`", what, "` is named after the samples, but lacks or repeats '", odd, "'. Give each sample once.")
+  }
+  match(ids, names)
+}
+
 .perSample <- function(column, name, values) {
+  places <- .placesOf(names(column), values, name)
+  if (!is.null(places)) column <- column[places]
   if (length(column) != ncol(values)) {
     .abort(
       "`", name, "` has ", length(column), " values for ", ncol(values), " samples. ",
@@ -11,8 +26,7 @@
       }
     )
   }
-  ids <- colnames(values)
-  if (!is.null(ids) && !anyDuplicated(ids) && setequal(names(column), ids)) column[ids] else column
+  column
 }
 
 .asNamedList <- function(given, role) {
@@ -70,7 +84,7 @@
 
 # `given` is the names of sample columns of `x`, a formula, a model matrix, a vector, or a data frame or list.
 .columns <- function(x, values, given, role) {
-  table <- .sampleTable(x)
+  table <- .sampleTable(x, values)
   if (inherits(given, "formula")) given <- .ofFormula(given, table, role)
   if (is.matrix(given) && is.numeric(given)) given <- .ofModelMatrix(given, role)
   if (.namesColumns(given, table, values)) {
@@ -99,7 +113,7 @@
 
 # The plain sample columns that have no role in the design.
 .otherColumns <- function(x, values, design) {
-  others <- Filter(function(column) is.atomic(column) && is.null(dim(column)), .sampleTable(x))
+  others <- Filter(function(column) is.atomic(column) && is.null(dim(column)), .sampleTable(x, values))
   others[setdiff(names(others), names(design$columns))]
 }
 

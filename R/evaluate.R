@@ -11,13 +11,22 @@
   if (is.null(corrected)) corrected <- intersect("confounded", as.character(.assayNames(x)))
   corrected <- lapply(.named(corrected, "corrected", function(name) .values(x, name)), .values)
   for (name in names(corrected)) {
+    places <- .placesOf(colnames(corrected[[name]]), values, name)
+    if (!is.null(places)) corrected[[name]] <- corrected[[name]][, places, drop = FALSE]
     ids <- unname(dimnames(corrected[[name]]))
     same <- is.null(unlist(ids)) || identical(ids, unname(dimnames(values)))
     if (!same || !identical(dim(corrected[[name]]), dim(values))) {
-      .abort("'", name, "' must have the genes and samples of `x`, in their order.")
+      .abort("'", name, "' must have the samples of `x`, and its genes in their order.")
     }
   }
   corrected
+}
+
+.pointsOf <- function(points, values, name) {
+  places <- .placesOf(rownames(points), values, name)
+  if (!is.null(places)) points <- points[places, , drop = FALSE]
+  if (nrow(points) != ncol(values)) .abort("'", name, "' has ", nrow(points), " rows for ", ncol(values), " samples.")
+  points
 }
 
 # The arguments that the evaluations share, as Python takes them.
@@ -26,6 +35,7 @@
   design <- .design(x, values, batch = batch, label = label, protect = protect)
   corrected <- .corrected(x, values, corrected)
   embeddings <- .named(embeddings, "embeddings", function(name) .embedding(x, name))
+  for (name in names(embeddings)) embeddings[[name]] <- .pointsOf(embeddings[[name]], values, name)
   names(embeddings) <- paste0(names(embeddings), ifelse(names(embeddings) %in% names(corrected), ".dims", ""))
   shared <- list(
     data = .dataToPython(values, design$columns, corrected, embeddings), batch_key = design$names$batch,

@@ -64,7 +64,7 @@ lassoModel <- function(x, results, target = NULL, optimizer = NULL, newdata = NU
   new <- NULL
   if (!is.null(newdata)) {
     unseen <- .values(newdata, if (.isContainer(newdata)) study$assay.type)
-    columns <- c(.columns(newdata, unseen, new.columns, "new.columns"), .sampleTable(newdata))
+    columns <- c(.columns(newdata, unseen, new.columns, "new.columns"), .sampleTable(newdata, unseen))
     new <- .dataToPython(unseen, columns[intersect(names(study$design$columns), names(columns))])
   }
   model <- .call("lasso_model",

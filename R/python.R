@@ -5,9 +5,20 @@
 
 .requirements <- function() readLines(system.file("requirements.txt", package = "confounded"))
 
+# Once Python has started, reticulate refuses all requirements if one gives a version to a package that it has.
+.unclaimed <- function(wanted, claimed) {
+  name <- function(requirements) tolower(sub("[^[:alnum:]_.-].*", "", requirements))
+  wanted[!name(wanted) %in% name(claimed)]
+}
+
 .onLoad <- function(libname, pkgname) {
   if ("py_require" %in% getNamespaceExports("reticulate")) {
-    getExportedValue("reticulate", "py_require")(.requirements(), python_version = ">=3.11")
+    require <- getExportedValue("reticulate", "py_require")
+    if (reticulate::py_available()) {
+      require(.unclaimed(.requirements(), require()$packages))
+    } else {
+      require(.requirements(), python_version = ">=3.11")
+    }
   }
 }
 
@@ -68,6 +79,7 @@ setupPython <- function(python = Sys.which("python3"), envname = "r-confounded")
       ". Run install.packages(\"reticulate\"), and restart R."
     )
   }
+  if (utils::compareVersion(sub("[^0-9.].*", "", numpy), "1.26") < 0) explain(simpleError("numpy is too old."))
   tryCatch(.loadTorch(), error = explain)
   bundled <- system.file("python", package = "confounded")
   host <- tryCatch(reticulate::import_from_path("pyconfounded._rhost", bundled), error = explain)

@@ -4,11 +4,13 @@
   if (!seurat && !methods::is(x, "SingleCellExperiment")) {
     .abort("Labels are transferred between SingleCellExperiment or Seurat objects, which can hold the embedding.")
   }
-  columns$confounded_support <- .sampleTable(x)[[paste0(name, "_support")]]
+  values <- .values(x, assay.type)
+  points <- .embedding(x, if (seurat) paste0(name, ".dims") else name)
+  columns$confounded_support <- .sampleTable(x, values)[[paste0(name, "_support")]]
   .dataToPython(
-    .values(x, assay.type), columns,
-    corrected = if (name %in% .assayNames(x)) list(confounded = .values(x, name)),
-    embeddings = list(X_confounded = .embedding(x, if (seurat) paste0(name, ".dims") else name))
+    values, columns,
+    corrected = .corrected(x, values, if (name %in% .assayNames(x)) list(confounded = .values(x, name)) else list()),
+    embeddings = list(X_confounded = .pointsOf(points, values, name))
   )
 }
 
@@ -71,6 +73,5 @@ transferLabels <- function(query, reference, label = "label", name = "confounded
     query = mapped, reference = .mapped(reference, name, assay.type, columns),
     label_key = .single(names(columns), "label"), scale = record$params$scale
   )
-  for (column in names(result)) query[[column]] <- result[[column]]
-  query
+  .withSampleColumns(query, result, unlist(mapped$samples))
 }

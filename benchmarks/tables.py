@@ -23,7 +23,7 @@ def make(path: Path, rows: int) -> None:
 def ours(path: Path) -> float:
     """Every value changes, so none is copied as typed."""
     sources = []
-    reading = seconds(lambda: sources.append(open_source(path, None, Roles(), None, lazy=False)))
+    reading = seconds(lambda: sources.append(open_source(path, None, Roles(), lazy=False)))
     changed = sources[0].adata.X + 0.5
     return reading + seconds(lambda: rewrite.write(sources[0].table, path.with_name("out.csv"), changed))
 

@@ -50,6 +50,23 @@ def slots_of(adata: AnnData, key: str) -> list[tuple[str, str]]:
     return [(part, name) for part, name in all_slots(key) if name in getattr(adata, part)]
 
 
+def check_not_the_users(adata: AnnData, key: str, *, is_named: bool) -> None:
+    """Refuse to replace what we didn't write. A name that the user gave covers the layer, the embedding and `uns`.
+
+    Joining AnnDatas drops `uns`, so our columns are also known by their values.
+    """
+    if entry_of(adata, key) is not None:
+        return
+    support = adata.obs.get(f"{key}_support")
+    if support is not None and support.dtype == "float32" and not (support.abs() > 1).any():
+        return
+    taken = [f"{part}[{name}]" for part, name in slots_of(adata, key) if part in ("obs", "var") or not is_named]
+    if taken:
+        raise ValueError(
+            f"The result would replace your {listed(taken)}. Rename that, or give another {arg('key_added')}."
+        )
+
+
 def announce_losses(adata: AnnData, key: str, written: list[tuple[str, str]]) -> None:
     """Say what a result that fills the slots `written` replaces, and what it leaves out of date."""
     ours = entry_of(adata, key) is not None

@@ -24,7 +24,7 @@ from .._correction.correction import Correction
 from .._correction.data import Data
 from .._correction.labelling import label_columns
 from .._io import stores
-from .entries import all_slots, announce_losses, check_key, record
+from .entries import all_slots, announce_losses, check_key, check_not_the_users, record
 from .inputs import copy_of, embedding_of, files_of, matrix_of
 
 CHANGE_ROWS = 2000  # a lazy layer isn't computed, so its genes' change is measured on this many rows
@@ -58,6 +58,7 @@ class Task:
                 raise ValueError(f"The result would replace {self.use_rep!r}. Give another {arg('key_added')}.")
         require(self.output, ("both", "embedding"), "output")
         check_key(self.key, self.layer)
+        check_not_the_users(self.adata, self.key, is_named=self.key != "confounded")
         check_apart([self.out, self.save_model], files_of(self.adata))
         if self.out is not None:
             stores.check_store_name(self.out)

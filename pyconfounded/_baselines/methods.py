@@ -6,6 +6,7 @@ import scipy.linalg
 
 from .. import _rbridge
 from .._core.design import Design
+from .._core.messages import warn
 
 
 def _full_rank(columns: np.ndarray) -> np.ndarray:
@@ -43,7 +44,10 @@ def _fitted(values: np.ndarray, wanted: np.ndarray, others: np.ndarray) -> np.nd
 
 def in_r(name: str, values: np.ndarray, batch: np.ndarray, covariates: np.ndarray | None) -> np.ndarray:
     check_separable(batch, covariates)
-    return _rbridge.call(name, values=values, batch=batch.astype(float), covariates=covariates)
+    corrected, notices = _rbridge.call(name, values=values, batch=batch.astype(float), covariates=covariates)
+    for notice in notices:
+        warn(f"R's {name} says: {notice}")
+    return corrected
 
 
 def sva(values: np.ndarray, covariates: np.ndarray | None, seed: int) -> np.ndarray:
@@ -51,7 +55,7 @@ def sva(values: np.ndarray, covariates: np.ndarray | None, seed: int) -> np.ndar
     complete = values[:, ~np.isnan(values).any(0)]
     if complete.shape[1] < 2:
         raise ValueError("SVA needs genes without missing values. Impute them, or use another method.")
-    surrogates = _rbridge.call("surrogates", values=complete, seed=seed % 2**31, covariates=covariates)
+    surrogates, _ = _rbridge.call("surrogates", values=complete, seed=seed % 2**31, covariates=covariates)
     others = np.hstack([np.ones((len(values), 1)), *([] if covariates is None else [covariates])])
     return values - _fitted(values, surrogates, others)
 

@@ -25,8 +25,17 @@ from .._io.tables.table import Table, ending
 
 def load(args: Namespace, design: Sequence[str | None]) -> Source:
     """`design` names the columns that the command will use, which are never genes."""
-    roles = Roles(args.genes, args.metadata, args.genes_in, [name for name in design if name])
-    return open_source(args.input, args.samples, roles, args.decimal, lazy=True)
+    roles = Roles(
+        args.genes,
+        args.metadata,
+        args.genes_in,
+        [name for name in design if name],
+        args.decimal,
+        args.long,
+        args.worksheet,
+        args.genome,
+    )
+    return open_source(args.input, args.samples, roles, lazy=True)
 
 
 def spelt(source: Source, name: str) -> str:
@@ -71,7 +80,7 @@ def output_of(args: Namespace) -> Path:
         return args.output
     path = args.input.absolute()
     suffix = "".join(path.suffixes[-2:]) if path.suffix in (".gz", ".bz2") else path.suffix
-    kept = ".h5ad" if ending(path) == ".h5" or (path.is_dir() and not stores.is_store(path)) else suffix
+    kept = ".h5ad" if ending(path) in (".h5", ".mtx") or (path.is_dir() and not stores.is_store(path)) else suffix
     kept = ".zarr" if path.is_dir() and stores.is_store(path) else ".xlsx" if kept == ".xlsm" else kept
     return args.input.parent / f"{args.input.name.removesuffix(suffix) or path.name}_confounded{kept}"
 

@@ -81,6 +81,9 @@ def _input(parser: argparse.ArgumentParser) -> None:
     _list(group, "--metadata", help="a table's columns that hold no expression")
     group.add_argument("--genes-in", choices=["rows", "columns"], help="if no sheet settles it, and the guess is wrong")
     group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help=". or , where a table is ambiguous")
+    _list(group, "--long", metavar="SAMPLE,GENE,VALUE", help="these columns of a table with a row per sample and gene")
+    group.add_argument("--worksheet", metavar="NAME", help="a workbook's sheet (default: the first with a table)")
+    group.add_argument("--genome", metavar="NAME", help="of a 10x output that has several")
     group.add_argument("--layer", help="the layer of h5ad or Zarr to use, instead of X")
 
 

@@ -9,6 +9,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 PathLike = str | os.PathLike[str]
+_ANNDATA_PARTS = {
+    *("X", "obs", "var", "obsm", "varm", "obsp", "varp", "uns", "layers", "raw"),
+    *(".zgroup", ".zattrs", ".zmetadata", "zarr.json", ".DS_Store"),
+}
 
 
 def existing(path: PathLike) -> Path:
@@ -39,6 +43,10 @@ def check_writable(path: PathLike) -> Path:
     path = Path(path).expanduser()
     if path.is_dir() and not (path.suffix == ".zarr" and is_zarr(path)):
         raise IsADirectoryError(f"{path} is a folder. Give a file name.")
+    if path.is_dir() and (own := [each.name for each in path.iterdir() if each.name not in _ANNDATA_PARTS]):
+        raise IsADirectoryError(
+            f"{path} also holds {min(own)!r}, which would be lost. Move that, or choose another name."
+        )
     if not path.parent.is_dir():
         raise FileNotFoundError(f"Can't write {path}: there is no folder {path.parent}. Create it first.")
     if not os.access(path.parent, os.W_OK):

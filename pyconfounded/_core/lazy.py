@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 
 from .._numerics import blocks
@@ -19,11 +20,12 @@ SEEK_VALUES = 5000  # are read in the time that it takes to find one row
 
 
 def is_dask(data: Any) -> bool:
-    return type(data).__module__.startswith("dask.array")
+    return hasattr(data, "__dask_graph__") and hasattr(data, "chunks")
 
 
 def is_lazy(data: Any) -> bool:
-    return is_dask(data) or type(data).__module__.startswith(("anndata._core.sparse_dataset", "h5py", "zarr"))
+    """In dask, h5py or Zarr, whose arrays have chunks; or a sparse matrix that anndata keeps in a group of theirs."""
+    return not isinstance(data, pd.DataFrame) and (hasattr(data, "chunks") or hasattr(data, "group"))
 
 
 class Lazy:
@@ -77,7 +79,7 @@ class Lazy:
     def pieces(self, rows: np.ndarray) -> Iterator[Matrix]:
         """Sorted rows, some at a time. Uncompressed HDF5 gives a few of them one by one; all else is read in blocks."""
         stored: Any = self.source.group["data"] if self.sparse and not is_dask(self.source) else None
-        if type(stored).__module__.startswith("h5py") and not stored.compression and self._are_few(rows):
+        if getattr(stored, "compression", "unknown") is None and self._are_few(rows):
             yield self._read(rows)
             return
         for block in stream_blocks(self):

@@ -46,7 +46,14 @@ def _fit_residual(data: Data, options: Options, asked: Any) -> tuple[ResidualMod
     if len(fitted.combined().categories) < len(data.design.combined().categories):
         options = replace(options, keep_model=True)  # for the batches of one sample to be mapped onto
     sample = data.sample(size, options, rows)
-    scale = Scale.fit(profile.choose(sample.matrix, options.scale), sample.matrix)
+    name = profile.choose(sample.matrix, options.scale)
+    if (
+        (name, options.scale) == ("counts", "auto")
+        and data.design.order.shape[1]
+        and profile.least_value(sample.matrix) > 1
+    ):
+        name = "linear"  # an instrument's readings, as counts start at 1
+    scale = Scale.fit(name, sample.matrix)
     # An embedding has no floor, and its far values are rare cell types.
     scale = scale.with_floor(sample.matrix) if options.use_rep is None else replace(scale, bounds=None)
     family = method.family_of(sample, fitted, scale, options)

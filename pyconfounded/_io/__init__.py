@@ -23,29 +23,27 @@ class Source:
     table: Table | None
 
 
-def open_source(
-    path: PathLike, samples: PathLike | pd.DataFrame | None, roles: Roles, decimal: str | None, *, lazy: bool
-) -> Source:
+def open_source(path: PathLike, samples: PathLike | pd.DataFrame | None, roles: Roles, *, lazy: bool) -> Source:
     """With `lazy`, the matrices of h5ad and Zarr stay on disk."""
     path, table, sheet, design = existing(path), None, None, roles.design
     require(roles.genes_in or "rows", ("rows", "columns"), f"{arg('genes_in')}")
-    require(decimal or ".", (".", ","), "decimal mark")
+    require(roles.decimal or ".", (".", ","), "decimal mark")
     if samples is not None:
         is_frame = isinstance(samples, pd.DataFrame)
         sheet = Sheet.of_frame(samples) if is_frame else Sheet.of_grid(read_grid(existing(samples)))
         # A label in the sheet may have the name of a gene in the table.
         described = set(sheet.table.columns.str.casefold())
         roles = replace(roles, design=[name for name in roles.design if name.casefold() not in described])
-    if stores.is_store(path) or path.is_dir() or ending(path) == ".h5":
-        if roles.genes or roles.metadata or roles.genes_in or decimal:
-            raise ValueError(
-                f"{path.name} is no table, so leave out {arg('genes')}, {arg('metadata')}, {arg('genes_in')} and "
-                f"{arg('decimal')}."
-            )
-        adata = stores.read(path, lazy=lazy) if stores.is_store(path) else tenx.read(path)
+    is_10x = not stores.is_store(path) and (path.is_dir() or ending(path) == ".h5" or "matrix.mtx" in path.name)
+    if roles.genome and not is_10x:
+        raise ValueError(f"{path.name} is no 10x output, so leave out {arg('genome')}.")
+    if is_10x or stores.is_store(path):
+        if given := [arg(name) for name, value in vars(roles).items() if value and name not in ("design", "genome")]:
+            raise ValueError(f"{path.name} is no table, so leave out {', '.join(given)}.")
+        adata = stores.read(path, lazy=lazy) if stores.is_store(path) else tenx.read(path, roles.genome)
         log.info(f"{path.name}: {adata.n_obs:,} samples and {adata.n_vars:,} genes.")
     else:
-        table, adata = Table.read(path, roles, sheet, decimal)
+        table, adata = Table.read(path, roles, sheet)
     if sheet is not None:
         adata.obs = sheet.join(adata.obs, path.name, design)
     return Source(adata, table)
@@ -60,6 +58,9 @@ def read(
     genes_in: str | None = None,
     decimal: str | None = None,
     backed: bool = False,
+    long: Sequence[str] = (),
+    worksheet: str | None = None,
+    genome: str | None = None,
 ) -> AnnData:
     """Read expression as an AnnData of samples x genes, and log what was taken as what.
 
@@ -78,9 +79,24 @@ def read(
         `"."` or `","`. The other mark then separates thousands.
     backed
         Leave the matrices of h5ad or Zarr on disk, for `pp.confounded(..., out=)`.
+    long
+        For a table with a row for each sample and gene: its columns of the sample, the gene and the value.
+    worksheet
+        The sheet of a workbook. The default is the first that holds a table.
+    genome
+        The genome of a 10x output that has several.
     """
     with memory_named(path):
-        source = open_source(path, samples, Roles(as_names(genes), as_names(metadata), genes_in), decimal, lazy=backed)
+        roles = Roles(
+            as_names(genes),
+            as_names(metadata),
+            genes_in,
+            decimal=decimal,
+            long=as_names(long),
+            worksheet=worksheet,
+            genome=genome,
+        )
+        source = open_source(path, samples, roles, lazy=backed)
     if source.table or samples is not None:
         for _, column in source.adata.obs.items():
             if column.nunique() <= len(column) / 2 and (message := spelt_two_ways(column)):

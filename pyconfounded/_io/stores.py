@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import h5py
+import hdf5plugin  # noqa: F401  (it teaches h5py zstd, Blosc and LZ4)
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
@@ -75,6 +76,10 @@ def read(path: Path, *, lazy: bool) -> AnnData:
                 rest = {key: read_elem(root["raw"][key]) for key in ("var", "varm") if key in root["raw"]}
                 parts["raw"] = {"X": _on_disk(root["raw/X"]), **rest}
             return AnnData(_on_disk(root["X"]) if "X" in root else None, **parts)
+    except BlockingIOError as error:
+        raise ValueError(
+            f"Another program has {path.name} open for writing. Close it there, or read a copy."
+        ) from error
     except (*READ_ERRORS, LookupError, TypeError, ValueError) as error:
         raise ValueError(
             f"{path.name} is damaged, or holds no AnnData ({one_line(error)}). Copy or write it afresh."

@@ -65,7 +65,7 @@ def glmnet(values: np.ndarray, labels: np.ndarray, penalties: np.ndarray, tol: f
     """The path ends early where glmnet doesn't converge, or has fitted the labels whole."""
     _rbridge.require("glmnet")
     start, weights = time.perf_counter(), compute_sample_weight("balanced", labels)
-    path = _rbridge.call(
+    path, _ = _rbridge.call(
         "glmnet",
         values=values.astype(float),
         labels=labels.astype(float),

@@ -1,12 +1,13 @@
 """Call the functions of methods.R. This is the only place that imports rpy2. Values cross as data, never as source."""
 
+import re
 import shutil
 from collections.abc import Callable
 from functools import cache
 from importlib.util import find_spec
 from os import environ
 from pathlib import Path
-from threading import Lock
+from threading import RLock
 from typing import Any
 
 import numpy as np
@@ -19,21 +20,32 @@ PACKAGES = {
     "glmnet": ["glmnet"],
 }
 FOLDER = Path(__file__).parent
-# A call's chatter is dropped, and its error comes back as text.
+# A call's error comes back as text. What it printed is kept for `said`.
 _RUNNER = """function(path) {
   methods <- source(path, local = new.env())$value
   methods$installed <- function(package) as.numeric(nzchar(system.file(package = package)))
+  said <- character()
   function(name, arguments) {
-    utils::capture.output(result <- tryCatch(
-      suppressWarnings(suppressMessages(do.call(methods[[name]], arguments))),
+    if (name == "said") {
+      return(paste(said, collapse = "\\n"))
+    }
+    said <<- character()
+    keep <- function(message) {
+      said <<- c(said, conditionMessage(message))
+      invokeRestart("muffleMessage")
+    }
+    printed <- utils::capture.output(result <- tryCatch(
+      suppressWarnings(withCallingHandlers(do.call(methods[[name]], arguments), message = keep)),
       error = conditionMessage
     ))
+    said <<- c(said, printed)
     result
   }
 }"""
+_NOTICE = re.compile("will not be adjusted|mean.only", re.I)
 Runner = Callable[[str, dict[str, Any]], Any]
 _host: list[Runner] = []
-_one_at_a_time = Lock()
+_one_at_a_time = RLock()
 
 
 def use_host(evaluate: Callable[[str], Callable[[str], Runner]]) -> None:
@@ -94,9 +106,12 @@ def why_missing(name: str) -> str | None:
     return None
 
 
-def call(name: str, **arguments: Any) -> np.ndarray:
+def call(name: str, **arguments: Any) -> tuple[np.ndarray, list[str]]:
+    """The result, and any notices that some genes or parts of the method were left out."""
     require(name)
-    result = _run(name, {key: value for key, value in arguments.items() if value is not None})
+    with _one_at_a_time:
+        result = _run(name, {key: value for key, value in arguments.items() if value is not None})
+        said = _run("said", {})
     if isinstance(result, str):
         raise ValueError(f"R's {PACKAGES[name][0]} stopped: {result}")
-    return np.array(result)
+    return np.array(result), [line.strip() for line in said.splitlines() if _NOTICE.search(line)]

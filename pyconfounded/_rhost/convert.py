@@ -26,6 +26,7 @@ def frame(columns: dict[str, Any] | list[Any]) -> pd.DataFrame:
 def annotated(data: dict[str, Any]) -> AnnData:
     matrix = _matrix(data["values"])
     obs = frame(data["columns"]).reindex(range(matrix.shape[0])).rename(index=str)
+    obs = obs.set_axis(data["samples"]) if data["samples"] else obs
     var = pd.DataFrame(index=data["genes"] or map(str, range(matrix.shape[1])))
     layers = {name: _matrix(layer) for name, layer in dict(data["corrected"]).items()}
     with warnings.catch_warnings(action="ignore"):  # of names that repeat

@@ -12,7 +12,8 @@ import pyconfounded as pc
 from pyconfounded._cli import main
 
 LIMMA = """
-t <- read.csv(commandArgs(TRUE)); fit <- limma::eBayes(limma::lmFit(t(t[-(1:3)]), model.matrix(~ batch + age + group, t)))
+t <- read.csv(commandArgs(TRUE))
+fit <- limma::eBayes(limma::lmFit(t(t[-(1:3)]), model.matrix(~ batch + age + group, t)))
 write.csv(cbind(fit$coefficients[, "groupb"], fit$t[, "groupb"], fit$p.value[, "groupb"]), commandArgs(TRUE))
 """
 

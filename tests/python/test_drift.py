@@ -58,6 +58,13 @@ def test_a_protected_effect_that_follows_the_order_stays_and_so_do_gaps():
     assert slope(difference(filled, is_case), effect) == pytest.approx(1, abs=0.1)
 
 
+def test_readings_that_are_whole_numbers_are_no_counts():
+    adata, _ = drifting()
+    adata.X = (2**adata.X * 4).round()
+    pc.pp.confounded(adata, order="order")
+    assert adata.uns["confounded"]["params"]["scale"] == "linear"
+
+
 def test_times_and_the_rows_order_change_nothing():
     adata, _ = drifting()
     expected = corrected(adata, order="order")

@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import shutil
 import warnings
 
 import numpy as np
@@ -171,7 +172,17 @@ def test_10x_folders_with_antibodies(tmp_path, opener, ending):
     for name, text in (("features", features), ("barcodes", "x\ny\nz\n")):
         with opener(tmp_path / f"{name}.tsv{ending}", "wb") as file:
             file.write(text.encode())
-    with pytest.warns(UserWarning, match="1 rows of 'Antibody Capture'"):
-        adata = pc.read(tmp_path)
-    assert list(adata.var_names) == ["NA", "B", "C"]
-    np.testing.assert_array_equal(adata.X.toarray(), counts[:3].T)
+    for path in (tmp_path, tmp_path / f"matrix.mtx{ending}"):
+        adata = pc.read(path)
+        assert list(adata.var_names) == ["NA", "B", "C", "CD3"]
+        np.testing.assert_array_equal(adata.X.toarray(), counts.T)
+    (tmp_path / "hg19").mkdir()
+    for file in tmp_path.glob("*.*"):
+        file.rename(tmp_path / "hg19" / file.name)
+    shutil.copytree(tmp_path / "hg19", tmp_path / "mm10")
+    with pytest.raises(ValueError, match="`genome`"):
+        pc.read(tmp_path)
+    assert pc.read(tmp_path, genome="mm10").shape == (3, 4)
+    (tmp_path / "mm10" / f"barcodes.tsv{ending}").unlink()
+    with pytest.raises(ValueError, match=r"barcodes\.tsv"):
+        pc.read(tmp_path, genome="mm10")

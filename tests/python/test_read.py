@@ -116,12 +116,10 @@ def test_a_named_decimal_mark_settles_thousands(read):
     assert (read(text, decimal=".").X.max(), read(text, decimal=",").X[2, 4]) == (1024, 1.024)
 
 
-def test_doubtful_columns_are_pointed_out_and_can_be_named(read, caplog):
+def test_notes_are_logged_and_can_be_named(read, caplog):
     text = "id,batch,age,g1,g2,g3\na,1,50.5,1.5,0,2.5\nb,2,61.5,2.5,3,3.5\n"
-    with pytest.warns(UserWarning, match="'g2' hold whole numbers|'age' are taken as genes") as caught:
-        assert list(read(text).var_names) == ["age", "g1", "g3"]
-    assert len(caught) == 2
-    assert "3 genes ('age', 'g1', 'g3'). Metadata: 'batch', 'g2'." in caplog.text
+    assert list(read(text).var_names) == ["g1", "g2", "g3"]
+    assert "3 genes ('g1', 'g2', 'g3'). Metadata: 'batch', 'age'." in caplog.text
     for options in ({"metadata": "age"}, {"genes": "g*"}, {"genes": "g1:g3"}, {"genes": ["g1", "g2:"]}):
         assert list(read(text, **options).var_names) == ["g1", "g2", "g3"]
 

@@ -4,14 +4,16 @@ import warnings
 import zlib
 from collections.abc import Iterable, Sequence
 from contextlib import closing
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from zipfile import BadZipFile, ZipFile
 
+import numpy as np
 import pyarrow as pa
 
-from ..._core.messages import listed, warn
+from ..._core.messages import listed, require, warn
+from ..._core.spelling import arg
 from .grid import HEAD_ROWS, Grid, check_size, find_header
 
 MAX_ROWS, MAX_COLUMNS = 1_048_576, 16_384
@@ -21,29 +23,38 @@ def _typed(value: Any) -> str:
     return "" if value is None else str(value).removesuffix(" 00:00:00")
 
 
-def _rows(path: Path, *, formulas: bool) -> list[list[Any]]:
-    """The cells of the first sheet that holds anything."""
+class Worksheet(NamedTuple):
+    title: str
+    rows: list[tuple[Any, ...]]  # with the results of its formulas
+
+
+def _rows(path: Path, title: str | None, *, formulas: bool) -> tuple[str, list[list[Any]]]:
+    """The cells of that sheet. The default is the first one with a table, which a cover sheet lacks."""
     import openpyxl
 
     with closing(openpyxl.load_workbook(path, read_only=True, data_only=not formulas)) as book:
         for sheet in book.worksheets:
             sheet.reset_dimensions()  # some programs state them wrongly
-        used = [sheet for sheet in book.worksheets if any(any(row) for row in sheet.iter_rows(values_only=True))]
-        if len(used) > 1 and not formulas:
-            warn(f"Of {path.name}, only the sheet {used[0].title!r} is used, not {listed(s.title for s in used[1:])}.")
+        if title is None:
+            heads = {sheet.title: list(islice(sheet.iter_rows(values_only=True), 200)) for sheet in book.worksheets}
+            sizes = {name: sum(cell is not None for row in rows for cell in row) for name, rows in heads.items()}
+            title, *others = (name for name, size in sizes.items() if size >= max(sizes.values()) / 4)
+            if others:
+                warn(f"Of {path.name}, the sheet {title!r} is read, not {listed(others)}. See {arg('worksheet')}.")
+        require(title, book.sheetnames, "sheet")
         # A formula whose result is empty text has no value either, but has a type.
-        return [["" if cell.data_type == "str" else cell.value for cell in row] for row in (used[0] if used else ())]
+        return title, [["" if cell.data_type == "str" else cell.value for cell in row] for row in book[title]]
 
 
-def read(path: Path) -> Grid:
+def read(path: Path, worksheet: str | None) -> Grid:
     """Formulas give their stored results."""
     try:
         with ZipFile(path) as archive, warnings.catch_warnings():
             # Deflate packs 1,032 to 1 at most, so a larger size is damage, which reading then finds.
             check_size(path, min(sum(member.file_size for member in archive.infolist()), 1032 * path.stat().st_size))
             warnings.filterwarnings("ignore", module="openpyxl")  # of styles and extensions that it doesn't know
-            stored = _rows(path, formulas=False)
-            typed = _rows(path, formulas=True) if any(None in row for row in stored) else []
+            title, stored = _rows(path, worksheet, formulas=False)
+            typed = _rows(path, title, formulas=True)[1] if any(None in row for row in stored) else []
     except (
         BadZipFile,
         zlib.error,
@@ -55,6 +66,8 @@ def read(path: Path) -> Grid:
         TypeError,
         ValueError,
     ) as error:
+        if str(error).startswith("There is no sheet"):
+            raise
         raise ValueError(f"{path.name} is damaged, or is no Excel workbook. Save it again as .xlsx.") from error
     for number, pair in enumerate(zip(stored, typed, strict=False), 1):
         if lost := [formula for value, formula in zip(*pair, strict=False) if value is None and formula is not None]:
@@ -66,7 +79,9 @@ def read(path: Path) -> Grid:
     if at + 1 == len(rows):
         raise ValueError(f"{path.name} has a header but no rows under it.")
     cells = pa.array([_typed(value) for column in columns for value in column[at + 1 :]], pa.large_string())
-    return Grid(path, [" ".join(_typed(name).strip().splitlines()) for name in rows[at]], cells, native=rows)
+    return Grid(
+        path, [" ".join(_typed(name).strip().splitlines()) for name in rows[at]], cells, native=Worksheet(title, rows)
+    )
 
 
 def check_fits(path: Path, height: int, width: int) -> None:
@@ -75,6 +90,21 @@ def check_fits(path: Path, height: int, width: int) -> None:
             f"Excel holds {MAX_ROWS:,} rows and {MAX_COLUMNS:,} columns, and {path.name} needs {height + 1:,} and "
             f"{width:,}. Write .csv or .parquet instead."
         )
+
+
+def write_into(grid: Grid, path: Path, rows: np.ndarray, columns: np.ndarray, values: np.ndarray) -> None:
+    """A copy of the grid's workbook, with these cells replaced. That sheet's formulas become their results."""
+    import openpyxl
+
+    with warnings.catch_warnings(action="ignore"):
+        book = openpyxl.load_workbook(grid.path)
+    sheet, stored = book[grid.native.title], grid.native.rows
+    for cell in (cell for row in sheet.iter_rows() for cell in row if cell.data_type == "f"):
+        cell.value = stored[cell.row - 1][cell.column - 1]
+        cell.data_type = "s" if isinstance(cell.value, str) else cell.data_type
+    for row, column in zip(*np.nonzero(~np.isnan(values)), strict=True):
+        sheet.cell(len(stored) - grid.height + rows[row] + 1, columns[column] + 1, values[row, column].item())
+    book.save(path)
 
 
 def write(path: Path, rows: Iterable[Sequence[Any]]) -> None:

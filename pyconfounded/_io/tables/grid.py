@@ -78,8 +78,11 @@ def filled(row: Sequence[str]) -> int:
 
 
 def find_header(path: Path, rows: Sequence[Sequence[str]]) -> int:
-    """The first row that is nearly as full as any. What precedes it is a title."""
+    """The first row that is nearly as full as any. What precedes it is a title, or the upper row of a header."""
     counts = [filled(row) for row in rows]
     if not any(counts):
         raise ValueError(f"{path.name} holds no table. It needs a header, and at least two columns.")
-    return next(at for at, count in enumerate(counts) if count > 0.6 * max(counts))
+    at = next(at for at, count in enumerate(counts) if count > 0.6 * max(counts))
+    upper, lower = ({cell.strip() for cell in row[1:]} - {""} for row in [*rows, []][at : at + 2])
+    is_header = len(upper) < len(lower) == max(counts) - 1 and not any(cell[0] in "+-.0123456789" for cell in lower)
+    return at + is_header

@@ -1,15 +1,19 @@
-"""Which way a table lies, and which of its rows and columns hold expression. docs/files.md gives the rules."""
+"""Which way a table lies, and which of its rows and columns hold expression.
+
+The sample sheet settles what it can. Otherwise a row or column holds values only if it looks like its neighbours.
+Where two readings remain, the table is refused.
+"""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from itertools import permutations
 
 import numpy as np
 
 from ..._core.messages import listed, require, warn
 from ..._core.spelling import arg
+from . import likeness
 from .grid import Grid
 from .numbers import BLANK, COMMA, MISSING, ODD, PLAIN, POINT, TEXT, Numbers
 
@@ -22,31 +26,36 @@ _SAMPLE_ID = re.compile(r"(sample|cell|barcode|patient|subject|model)s?[_ .]?(id
 _ID = re.compile(r"id|name", re.I)
 _ROW_NUMBER = re.compile(r"|X|V1|\.\.\.1|Unnamed: 0|index")
 _VALUE = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?|na|nan", re.I)
-_PLACEHOLDER = re.compile(r"\W+|#.*|n\.?d\.?|filtered|<.*", re.I)
-_ANNOTATION = re.compile(
-    r"chr(om(osome)?)?|start|end|stop|strand|(gene|effective)?[_ .]?length|width|total|sum",
+# What a pipeline or a person writes beside the values, and which may look just like them
+_NOTE = re.compile(
+    r"chr(om(osome)?)?|start|end|stop|strand|(gene|eff(ective)?)?[_ .]?length|width|(grand )?total|sum|__\w+"
+    r"|n_(unmapped|multimapping|nofeature|ambiguous)|metadata_.*|label|class|group|condition"
+    r"|(age|rin|pmi|bmi|purity|weight|height|dose|time|survival|batch)([_ .(].*)?",
     re.I,
 )
 _TOTAL = re.compile(r"(grand )?total|sum", re.I)
-_SUMMARY = re.compile(r"__\w+|N_(unmapped|multimapping|noFeature|ambiguous)|(?i:(grand )?total)")
-_MEASUREMENT = re.compile(r"(.*[_ .])?(age|rin|pmi|bmi|purity|weight|height|dose|time|survival|batch)([_ .(].*)?", re.I)
+_PLACEHOLDER = re.compile(r"\W+|#.*|n\.?d\.?|filtered|<.*", re.I)
+_MEASURE = re.compile(r"tpm|[fr]pkm|numreads|(est|expected)_counts?|basemean|log2?_?f(old)?c(hange)?", re.I)
 _MONTH = "(jan|feb|mar|mrz|mär|apr|may|jun|jul|aug|sept?|oct|okt|nov|dec|dez)"
 _DATE = re.compile(
     rf"\d\d?[-./ ]+{_MONTH}([-./ ]+\d+)?|{_MONTH}-\d\d|\d{{4}}-\d\d-\d\d.*"
     r"|\d\d?[./]\d\d?[./]\d{4}|\d\d?/\d\d?/\d\d",
     re.I,
 )
-LONG_COLUMNS = 12
 
 
 @dataclass
 class Roles:
-    """What the user said of a table."""
+    """What the user said of a file."""
 
     genes: Sequence[str] = ()
     metadata: Sequence[str] = ()
     genes_in: str | None = None
     design: Sequence[str] = ()  # names that are metadata wherever they occur, in any letter case
+    decimal: str | None = None
+    long: Sequence[str] = ()  # the columns of the sample, the gene and the value
+    worksheet: str | None = None
+    genome: str | None = None
 
 
 @dataclass
@@ -113,6 +122,7 @@ class Survey:
         rivals = [] if self.titled[start] or not self.header[start] else np.flatnonzero(self.titled).tolist()
         self.first = next((at for at in [start, *rivals] if self._names(at)), start)
         self.unnamed = serial and not later
+        self.values = numbers.values
 
     def text(self, column: int) -> list[str]:
         return list(self.grid.text(self.rows, [column])[:, 0])
@@ -121,52 +131,81 @@ class Survey:
         return (self.kinds[self.rows, column] == TEXT).mean() > 0.5 and len({*self.text(column)}) > 0.8 * len(self.rows)
 
     def genes_in_rows(self) -> bool:
-        """A guess, for when no sample sheet settles it."""
+        """For when no sample sheet settles it."""
         corner, design = self.header[self.first], self.roles.design
-        if among(self.grid.header, design).any():
-            return False
-        if among(self.text(self.first), design).any() or _GENE_ID.fullmatch(corner):
-            return True
-        return not _SAMPLE_ID.fullmatch(corner) and len(self.rows) > (self.kinds[self.rows[-1]] < TEXT).sum()
-
-    def refuse_if_long(self) -> None:
-        """A long table has few columns, two of which cross: each pair of their values has one row."""
-        if self.roles.genes or self.present.sum() > LONG_COLUMNS:
-            return
-        numeric, decimals, _ = self._counts(self.rows, ~self.present)
-        columns = {at: self.text(at) for at in np.flatnonzero(self.present & ~decimals).tolist()}
-        for (one, left), (other, right) in permutations(columns.items(), 2):
-            sizes, is_gene = (len({*left}), len({*right})), _GENE_ID.fullmatch(self.header[one])
-            crossed = (
-                len({*zip(left, right, strict=True)}) == len(left) >= max(sizes[0] * sizes[1] / 2, 1.5 * max(sizes))
+        if among(self.grid.header, design).any() or among(self.text(self.first), design).any():
+            return not among(self.grid.header, design).any()
+        said = True if _GENE_ID.fullmatch(corner) else False if _SAMPLE_ID.fullmatch(corner) else None
+        is_usual = ~_like(_NOTE, self.grid.header) & (np.arange(len(self.header)) > self.first)
+        seen = likeness.genes_lie_in_rows(self.values[:: len(self.rows) // 500 + 1, is_usual])
+        if said is False and seen:
+            raise ValueError(
+                f"{self.grid.path.name} heads its rows with {corner!r}, but they look like genes. Say where the genes "
+                f"are with {arg('genes_in')}."
             )
-            if crossed and (is_gene or (not numeric[one] and min(sizes) > 3 and numeric.sum() <= 2)):
-                raise ValueError(
-                    f"{self.grid.path.name} looks like a long table, with a row for each {self.header[one]!r} and "
-                    f"{self.header[other]!r}. Pivot it to a matrix or, if it is one, name its {arg('genes')}."
-                )
+        is_tall = len(self.rows) > (self.kinds[self.rows[-1]] < TEXT).sum()
+        return next(vote for vote in (said, seen, is_tall) if vote is not None)
 
-    def _counts(self, rows: np.ndarray, notes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each column but the `notes`: whether it holds values, whether any has decimals, and whether it is empty.
+    def _typed(self, axis: int, among: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each column, or with `axis` 1 each row: whether it has numbers, text, and decimals in those cells."""
+        kinds = self.kinds if len(among) == self.kinds.shape[axis] else self.kinds.take(among, axis)
+        decimals = ((kinds == POINT) | (kinds == COMMA) | (kinds == ODD)).any(axis)
+        decimals[self.grid.floats if axis == 0 else []] = True
+        return ((kinds < MISSING) | (kinds == ODD)).sum(axis), (kinds == TEXT).sum(axis), decimals
 
-        Text in a column of values is an error later. So a doubtful column counts as one, and is never a silent note.
+    def _candidates(self, rows: np.ndarray, notes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A mask of the columns that may hold values, and whether each has decimals.
+
+        Text among values is an error later. So a column with some numbers counts, if both its neighbours do.
         """
-        kinds = self.kinds if len(rows) == len(self.kinds) else self.kinds[rows]
-        numbers, texts = ((kinds < MISSING) | (kinds == ODD)).sum(0), (kinds == TEXT).sum(0)
-        decimals = ((kinds == POINT) | (kinds == COMMA) | (kinds == ODD)).any(0)
-        decimals[self.grid.floats] = True
+        numbers, texts, decimals = self._typed(0, rows)
         usable = self.present & ~notes & (np.arange(len(notes)) != self.counter)
         numeric = usable & (numbers > texts)
+        inside = np.maximum.accumulate(numeric) & np.maximum.accumulate(numeric[::-1])[::-1]
+        is_empty = (numbers + texts == 0) & np.maximum.accumulate(numeric)
         for at in np.flatnonzero(usable & ~numeric & (texts > 0)).tolist():
-            words = {*self.grid.text(rows[kinds[:, at] == TEXT], [at])[:, 0]}
-            inside = 0 < at < len(notes) - 1 and numeric[at - 1] and numeric[at + 1]
-            numeric[at] = (numbers[at] or inside) and all(map(_PLACEHOLDER.fullmatch, words))
-            numeric[at] |= bool(numbers[at] and inside and len(words) <= 2 and decimals[at] == decimals[at + 1])
-        return numeric, decimals, usable & (numbers + texts == 0)
+            words = {*self.grid.text(rows[self.kinds[rows, at] == TEXT], [at])[:, 0]}
+            numeric[at] = (numbers[at] or inside[at]) and all(map(_PLACEHOLDER.fullmatch, words))
+        return numeric | (usable & is_empty), decimals
 
-    def _layout(self, by_row: bool, rows: np.ndarray, mask: np.ndarray, names: int | None, *, settled: bool) -> Layout:
+    def _announce(self, names: Sequence[str], kind: str, remedy: str) -> None:
+        if len(names):
+            warn(
+                f"In {self.grid.path.name}, {listed(names)} don't look like the {kind} beside them, so they are taken "
+                f"as notes and not corrected. If they are {kind}, {remedy}."
+            )
+
+    def _genes(self, candidates: np.ndarray, lines: np.ndarray, decimals: np.ndarray, names: np.ndarray) -> np.ndarray:
+        """Of these positions, all from the first that looks like the others to the last."""
+        like = np.flatnonzero(likeness.like_genes(lines, decimals[candidates]))
+        genes = candidates[like[0] : like[-1] + 1] if len(like) else candidates
+        self._announce(list(names[candidates[candidates > genes[-1]]]), "genes", f"name the genes with {arg('genes')}")
+        return genes
+
+    def _samples(self, candidates: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Those columns that look like most, or are named like one that does."""
+        remedy = f"list the samples in a sheet, with {arg('samples')}, or name the other columns with {arg('metadata')}"
+        names = self.header[candidates]
+        like = likeness.like_samples(self.values[np.ix_(rows[:: len(rows) // 500 + 1], candidates)].T)
+        is_usual = like[:, like.sum(axis=0).argmax()]
+        stems = np.array([re.sub(r"\d+", "0", name) for name in names], object)
+        is_sample = is_usual | np.isin(stems, stems[is_usual])
+        first, last = np.flatnonzero(is_sample)[[0, -1]]
+        rivals = like[~is_sample].sum(axis=0).max(initial=0) / like.shape[1] * len(like)
+        if not is_sample[first:last].all() or rivals >= min(is_sample.sum(), 4) or _like(_MEASURE, list(names)).any():
+            odd = names[~is_sample | _like(_MEASURE, list(names))]
+            raise ValueError(
+                f"In {self.grid.path.name}, {listed(odd)} may be samples, or other measures of them. To say which, "
+                f"{remedy}."
+            )
+        self._announce(list(names[~is_sample]), "samples", remedy)
+        return candidates[is_sample]
+
+    def _layout(
+        self, by_row: bool, rows: np.ndarray, columns: np.ndarray, names: int | None, *, settled: bool
+    ) -> Layout:
         """With `settled`, the user's sheet or arguments have shown that the header is one."""
-        columns, name = np.flatnonzero(mask), self.grid.path.name
+        name = self.grid.path.name
         if not (len(columns) and len(rows)):
             raise ValueError(f"{name} has no columns of numbers. Check that it holds the expression.")
         if unnamed := [at + 1 for at in columns if not self.header[at]]:
@@ -184,16 +223,24 @@ class Survey:
     def with_genes_in_rows(self, listed_in_sheet: np.ndarray | None) -> Layout:
         header, row_names, roles, name = self.grid.header, self.text(self.first), self.roles, self.grid.path.name
         given = chosen([*header, *row_names], roles.metadata, "row or column")
-        genes = ~(given[len(header) :] | among(row_names, roles.design) | _like(_SUMMARY, row_names))
-        rows = self.rows[genes & chosen(row_names, roles.genes, "gene") if roles.genes else genes]
+        rows = self.rows[~(given[len(header) :] | among(row_names, roles.design) | _like(_NOTE, row_names))]
+        if roles.genes:
+            rows = np.intersect1d(rows, self.rows[chosen(row_names, roles.genes, "gene")])
         notes = given[: len(header)] | (np.arange(len(header)) == self.first)
-        numeric, _, empty = self._counts(rows, notes | _like(_ANNOTATION, header) | _like(_GENE_ID, header))
-        samples = numeric | empty if listed_in_sheet is None else listed_in_sheet & ~notes
-        if (left := numeric & ~samples).any():
+        numeric, _ = self._candidates(rows, notes | _like(_NOTE, header) | _like(_GENE_ID, header))
+        samples = np.flatnonzero(numeric if listed_in_sheet is None else listed_in_sheet & ~notes)
+        if listed_in_sheet is not None and (left := numeric & ~listed_in_sheet).any():
             warn(
                 f"The sample sheet has no row for {listed(self.header[left])} of {name}, so they are taken as notes "
                 f"and not corrected. If they are samples, add them; if not, name them with {arg('metadata')}."
             )
+        if len(samples) and len(rows) and not roles.genes:
+            numbers, _, typed = self._typed(1, samples)
+            rows = rows[(numbers[rows] > 0).argmax() :] if self.kinds[rows[0], samples].min() == TEXT else rows
+            every_name = self.grid.text(np.arange(len(numbers)), [self.first])[:, 0]
+            rows = self._genes(rows, self.values[np.ix_(rows, samples[:: len(samples) // 500 + 1])], typed, every_name)
+        if len(samples) > 1 and len(rows) and listed_in_sheet is None and not given[: len(header)].any():
+            samples = self._samples(samples, rows)
         corner, stems = header[self.first], {name.rstrip("0123456789") for name in self.header[samples]}
         if corner and not self.titled[self.first] and _like(_VALUE, row_names).all():
             measured = len({*row_names}) < len(row_names) or not all(map(str.isdecimal, row_names))
@@ -206,33 +253,23 @@ class Survey:
         return self._layout(True, rows, samples, self.first, settled=listed_in_sheet is not None)
 
     def tidy(self) -> Layout:
-        """Columns with decimals are genes. So are whole numbers, in a table of counts."""
-        header, name, roles, first = self.grid.header, self.grid.path.name, self.roles, self.first
+        header, roles, first = self.grid.header, self.roles, self.first
         design, row_names = among(header, roles.design), self.text(first)
-        given, rows = chosen(header, roles.metadata, "column") | design, self.rows[~_like(_TOTAL, row_names)]
+        given = chosen(header, roles.metadata, "column") | design
+        rows = self.rows[~_like(_TOTAL, row_names)]
         if roles.genes:
-            genes = chosen(header, roles.genes, "column") & ~given & self.present
+            genes = np.flatnonzero(chosen(header, roles.genes, "column") & ~given & self.present)
         else:
-            numeric, decimals, empty = self._counts(rows, given | _like(_TOTAL, header))
+            numeric, decimals = self._candidates(rows, given | _like(_NOTE, header))
             numeric[first] &= bool(header[first]) and not self.titled[first] and decimals[first]
-            floats, whole = numeric & decimals, numeric & ~decimals
-            # Naming the metadata leaves every other column of numbers to be a gene.
-            genes = numeric if roles.metadata or whole.sum() > 3 * floats.sum() else floats
-            begun = np.maximum.accumulate(genes)
-            genes = genes | (empty & begun)
-            if (passed := whole & ~genes & begun).any():
-                warn(
-                    f"In {name}, {listed(self.header[passed])} hold whole numbers, so they are taken as metadata "
-                    f"and not corrected. If they are genes, name the genes with {arg('genes')} or the rest with "
-                    f"{arg('metadata')}."
-                )
-            early_notes = self.present & ~genes & ~whole & (genes.cumsum() < 0.2 * genes.sum())
-            apart = np.maximum.accumulate(early_notes[::-1])[::-1]
-            if (doubtful := genes & (apart | _like(_MEASUREMENT, header))).any():
-                warn(
-                    f"In {name}, {listed(self.header[doubtful])} are taken as genes, but may be metadata. "
-                    f"If so, name them with {arg('metadata')}."
-                )
+            genes = np.flatnonzero(numeric)
+        if len(genes) and not (roles.genes or roles.metadata):
+            # Numbers that text parts from the long run of them belong with that text.
+            run = np.cumsum(self._typed(0, rows)[1] > len(rows) / 2)[genes]
+            is_apart = np.bincount(run)[run] < np.bincount(run).max() / 4
+            self._announce(list(self.header[genes[is_apart]]), "genes", f"name the genes with {arg('genes')}")
+            lines = self.values[np.ix_(rows[:: len(rows) // 500 + 1], genes[~is_apart])].T
+            genes = self._genes(genes[~is_apart], lines, decimals, self.header)
         is_id = len({*row_names}) == len(self.rows) or not header[first] or self.titled[first]
-        names = first if is_id and not (genes[first] or design[first]) else None
+        names = first if is_id and not (first in genes or design[first]) else None
         return self._layout(False, rows, genes, names, settled=bool(roles.genes))

@@ -1,5 +1,6 @@
 """Parquet files, in and out."""
 
+import json
 from pathlib import Path
 
 import pyarrow as pa
@@ -32,4 +33,9 @@ def read(path: Path) -> Grid:
 
 def write(path: Path, names: list[str], columns: list[pa.Array], like: object) -> None:
     metadata = like.schema.metadata if isinstance(like, pa.Table) else None
+    if metadata and isinstance(like, pa.Table) and (described := like.schema.pandas_metadata):
+        kinds = zip(like.column_names, like.columns, columns, strict=True)
+        changed = {name for name, old, new in kinds if old.type != new.type}
+        described["columns"] = [column for column in described["columns"] if column["field_name"] not in changed]
+        metadata = metadata | {b"pandas": json.dumps(described)}
     pq.write_table(pa.Table.from_arrays(columns, names, metadata=metadata), path)

@@ -29,7 +29,11 @@ def check(table: Table, path: Path) -> None:
 def write(table: Table, path: Path, corrected: np.ndarray) -> None:
     """Write samples x genes values in place of the table's own. All else stays as it was typed."""
     new = corrected.T if table.layout.genes_in_rows else corrected
-    if ending(path) == ".xlsx":
+    if table.places is not None:
+        new = corrected[table.places][:, None]
+    if ending(path) == ".xlsx" and isinstance(table.grid.native, excel.Worksheet):
+        excel.write_into(table.grid, path, table.layout.rows, table.layout.columns, new)
+    elif ending(path) == ".xlsx":
         excel.write(path, _excel_rows(table, new))
     elif ending(path) == ".parquet":
         _write_parquet(table, path, new)
@@ -64,11 +68,10 @@ def _lines(table: Table, new: np.ndarray, dialect: Dialect, decimal: str) -> Ite
 
 def _excel_rows(table: Table, new: np.ndarray) -> Iterator[Sequence[Any]]:
     grid, where = table.grid, {row: at for at, row in enumerate(table.layout.rows)}
-    native = grid.native if isinstance(grid.native, list) else None
-    yield from native[: -grid.height] if native else [grid.header]
+    yield grid.header
     for row in range(grid.height):
         typed = grid.cells.take(grid.positions([row], range(len(grid.header)))[0])
-        cells = np.array(native[row - grid.height] if native else typed.to_pylist(), object)
+        cells = np.array(typed.to_pylist(), object)
         if row in where:
             known = ~np.isnan(values := new[where[row]])
             cells[table.layout.columns[known]] = values[known].tolist()

@@ -24,7 +24,10 @@ class Sheet:
     @classmethod
     def of_grid(cls, grid: Grid) -> "Sheet":
         numbers = Numbers.of(grid, None)
-        rows = np.flatnonzero((numbers.kinds != BLANK).any(1))
+        if all(re.fullmatch(r"[-\d.]+", name) for name in grid.header[1:]):
+            raise ValueError(f"The first row of {grid.path.name} holds values. Add a header that names its columns.")
+        is_comment = np.char.startswith(grid.text(range(grid.height), [0])[:, 0].astype(str), "#q2:")  # QIIME's
+        rows = np.flatnonzero((numbers.kinds != BLANK).any(1) & ~is_comment)
         columns = {at: numbers.column(grid, rows, np.array([at])) for at, name in enumerate(grid.header) if name}
         ids = list(zip(grid.header, map(pd.Index, grid.text(rows, range(len(grid.header))).T), strict=True))
         return cls(grid.path.name, ids, frame(grid, [grid.header[at] for at in columns], list(columns.values())))
@@ -54,7 +57,9 @@ class Sheet:
 
     def refuse_misspelt(self, names: Sequence[str], source: str) -> None:
         """An id that only the sheet has, beside a like one that only the table has, is one sample or two."""
-        ids = self._best(names)[1]
+        key, ids = self._best(names)
+        if key in names[1:]:
+            raise ValueError(f"{self.name} begins with the sample {key!r}. Add a header that names its columns.")
         for name in pd.Index(names).difference(ids)[:100]:
             if close := get_close_matches(name.casefold(), ids.difference(names).str.casefold()[:2000], 1, 0.85):
                 raise ValueError(
@@ -91,6 +96,8 @@ class Sheet:
                 f"No sample id of {source} is in {self.name}. The data has {listed(sorted(samples), 3)}; the closest "
                 f"column, {key!r}, has {listed(sorted(ids), 3)}. Spell them the same in both."
             )
+        if key in samples and key not in ids:
+            raise ValueError(f"{self.name} begins with the sample {key!r}. Add a header that names its columns.")
         if len(missing := samples[~samples.isin(ids)]):
             raise ValueError(
                 f"{self.name} has no row for {listed(missing)} of {source}, only for {listed(ids, 2)}. Add them."

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from anndata import AnnData
 
 from ..._core.messages import listed, log
 from ..._core.spelling import arg
-from . import excel, numbers, parquet, standards, text
+from . import excel, long, numbers, parquet, standards, text
 from .grid import Grid
 from .layout import Layout, Roles, Survey, check_gene_names
 from .numbers import Numbers
@@ -25,11 +26,15 @@ def ending(path: Path) -> str:
     return (path.with_suffix("") if path.suffix in (".gz", ".bz2") else path).suffix.lower()
 
 
-def _reader(path: Path) -> Callable[[Path], Grid] | None:
+def _reader(path: Path, worksheet: str | None = None) -> Callable[[Path], Grid] | None:
     """The reader of a format that is not text."""
     if ending(path) in (".xls", ".ods", ".numbers", ".rds", ".rdata", ".zip", ".loom", ".mtx"):
         raise ValueError(f"Confounded can't read {path.name}. Save it as .csv, .xlsx or .h5ad, or give a 10x folder.")
-    return {".xlsx": excel.read, ".xlsm": excel.read, ".parquet": parquet.read}.get(ending(path))
+    if ending(path) in (".xlsx", ".xlsm"):
+        return partial(excel.read, worksheet=worksheet)
+    if worksheet is not None:
+        raise ValueError(f"{path.name} is no workbook, so leave out {arg('worksheet')}.")
+    return parquet.read if ending(path) == ".parquet" else None
 
 
 def read_grid(path: Path) -> Grid:
@@ -37,7 +42,6 @@ def read_grid(path: Path) -> Grid:
 
 
 def _lay_out(survey: Survey, sheet: Sheet | None) -> Layout:
-    survey.refuse_if_long()
     header, asked = survey.grid.header, survey.roles.genes_in
     across = sheet.knows(header) if sheet else np.zeros(len(header), bool)
     # The sheet's ids may be in any of the leading columns, or of those that are titled as ids.
@@ -59,19 +63,24 @@ def _lay_out(survey: Survey, sheet: Sheet | None) -> Layout:
     return survey.with_genes_in_rows(across if share else None)
 
 
-def _survey(
-    path: Path, roles: Roles, sheet: Sheet | None, decimal: str | None
-) -> tuple[Grid, Numbers, Layout, pd.DataFrame | None]:
+def _survey(path: Path, roles: Roles, sheet: Sheet | None) -> tuple[Grid, Numbers, Layout, pd.DataFrame | None]:
     """The cells, their layout, and any description of the samples that lies outside them."""
-    reader, described = _reader(path), None
+    reader, described = _reader(path, roles.worksheet), None
     data = b"" if reader else text.load(path)
     if standards.is_geo(data):
         grid, described = standards.read_geo(path, data)
         roles = replace(roles, genes_in="rows")
     else:
         grid = reader(path) if reader else text.parse(path, data, 2 if standards.is_gct(data) else None)
-    found = Numbers.of(grid, decimal)
+    found = Numbers.of(grid, roles.decimal)
+    rows = np.flatnonzero((found.kinds != numbers.BLANK).any(axis=1))
+    if roles.long:
+        *keys, value = long.long_columns(grid, roles.long)
+        others = np.setdiff1d(np.flatnonzero(grid.header), [*keys, value])
+        return grid, found, Layout(False, rows, np.array([value]), keys[0], rows[:0], others), None
     if not standards.is_gct(data):
+        if not roles.genes:
+            long.refuse_if_long(grid, found, rows)
         return grid, found, _lay_out(Survey(grid, found, roles), sheet), described
     if roles.genes or roles.metadata or roles.genes_in == "columns":
         raise ValueError(f"{path.name} is a GCT file, which says itself what is a gene. Name no genes or metadata.")
@@ -89,15 +98,16 @@ class Table:
     layout: Layout
     decimal: str
     values: np.ndarray  # as they lie in the file
+    places: tuple[np.ndarray, np.ndarray] | None = None  # of a long table: each row's sample and gene
 
     @classmethod
-    def read(cls, path: Path, roles: Roles, sheet: Sheet | None, decimal: str | None) -> tuple["Table", AnnData]:
-        grid, found, layout, described = _survey(path, roles, sheet, decimal)
+    def read(cls, path: Path, roles: Roles, sheet: Sheet | None) -> tuple["Table", AnnData]:
+        grid, found, layout, described = _survey(path, roles, sheet)
         rows, columns, header = layout.rows, layout.columns, np.array(grid.header, object)
         values, kinds = (cells.T[columns].T for cells in (found.values, found.kinds))
         if len(rows) < grid.height:
             values, kinds = values[rows], kinds[rows]
-        decimal = numbers.decimal_mark(grid, kinds, rows, columns, decimal)
+        decimal = numbers.decimal_mark(grid, kinds, rows, columns, roles.decimal)
         if (kinds == numbers.PLAIN).all() and np.abs(values).max() < 2**53 and (values % 1 == 0).all():
             values = values.astype(np.int64)
 
@@ -105,6 +115,8 @@ class Table:
         beside = [found.column(grid, rows, np.array([at])) for at in layout.other_columns]
         beside_names = [header[at] or f"column {at + 1}" for at in layout.other_columns]
         down = _axis(names, None if layout.names is None else header[layout.names], frame(grid, beside_names, beside))
+        if roles.long:
+            return cls(grid, layout, decimal, values)._pivoted(down, roles.long[1])
         # Genes that the user left out are passed through, but describe no sample.
         other_rows = layout.other_rows[: 0 if roles.genes else None]
         above = [found.column(grid, np.array([at]), columns) for at in other_rows]
@@ -124,6 +136,24 @@ class Table:
         with warnings.catch_warnings(action="ignore"):  # of names that repeat, which work by position
             adata = AnnData(values.T if layout.genes_in_rows else values, obs, var)
         return cls(grid, layout, decimal, values), adata
+
+    def _pivoted(self, rows: pd.DataFrame, gene_key: str) -> tuple["Table", AnnData]:
+        """`rows` has the table's other columns, by sample. A pair without a row is a missing value."""
+        grid = self.grid
+        sample, obs = long.axis_of(rows.index.to_numpy(), rows)
+        gene, var = long.axis_of(
+            grid.text(self.layout.rows, [grid.header.index(gene_key)])[:, 0], rows.drop(columns=list(obs))
+        )
+        if (twice := pd.MultiIndex.from_arrays([sample, gene]).duplicated()).any():
+            raise ValueError(
+                f"{grid.path.name} has two rows for {obs.index[sample[twice][0]]!r} and {var.index[gene[twice][0]]!r}. "
+                f"Keep one, or name a column with unique ids in {arg('long')}."
+            )
+        check_gene_names(grid, list(var.index))
+        values = np.full((len(obs), len(var)), np.nan)
+        values[sample, gene] = self.values[:, 0]
+        log.info(f"{grid.path.name}: {len(obs):,} samples and {len(var):,} genes. Metadata: {listed(obs, 12)}.")
+        return replace(self, places=(sample, gene)), AnnData(values, obs, var)
 
     @classmethod
     def tidy(cls, path: Path, obs: pd.DataFrame, genes: pd.Index) -> "Table":

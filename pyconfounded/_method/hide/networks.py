@@ -106,9 +106,9 @@ def fit_adversary(
 ) -> tuple[Network | None, Tensor]:
     """Also gives looks x 3, on held-out samples: the discriminator's loss, a blind one's, and the mean squared move.
 
-    The blind one reads the given columns and the state. The discriminator adds to its logits, and so can earn nothing from
-    batches that hold different kinds of sample. Both players see the residuals along their principal axes: on all genes
-    the discriminator would learn the samples by heart.
+    The blind one reads the given columns and the state. The discriminator adds to its logits, and so can earn
+    nothing from batches that hold different kinds of sample. Both players see the residuals along their principal axes:
+    on all genes the discriminator would learn the samples by heart.
     """
     rank = max(min(settings.ADVERSARY_AXES, len(residuals) // settings.SAMPLES_PER_AXIS, residuals.shape[1]), 1)
     axes = principal_axes(residuals, rank, generator)
