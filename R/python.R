@@ -89,9 +89,9 @@ setupPython <- function(python = Sys.which("python3"), envname = "r-confounded")
   host
 }
 
-.call <- function(name, ...) {
+.call <- function(.name, ...) {
   arguments <- list(...)
-  result <- .host()$call(name, arguments)
+  result <- .host()$call(.name, arguments)
   for (text in result$messages) rlang::inform(text, "confounded_message")
   for (text in result$warnings) rlang::warn(text, "confounded_warning")
   if (!is.null(result$error)) .abort(result$error)

@@ -29,7 +29,8 @@ confounded(
   model = NULL,
   hide = FALSE,
   strength = 1,
-  save.labels = NULL
+  save.labels = NULL,
+  order = NULL
 )
 }
 \arguments{
@@ -38,7 +39,8 @@ confounded(
 are left as they are.}
 
 \item{batch}{The name of a sample column of \code{x}, or a value per sample. For several, coarsest first, give their
-names, or a data frame. Values that are named after the samples are matched by name.}
+names, or a data frame. Values that are named after the samples are matched by name. A sample without one is
+mapped onto the others. With \code{NULL}, only \code{remove} and \code{order} are taken out.}
 
 \item{protect}{Columns whose effect must stay, given as \code{batch} is. Numbers are amounts, and anything else groups.
 Or a formula over the sample columns, such as \code{~ condition + age}, or a model matrix, as ComBat's \code{mod}.}
@@ -90,14 +92,17 @@ controls or technical replicates. Other samples have a value of their own, or \c
 \item{model}{A model from \code{\link[=fitModel]{fitModel()}}, or a saved one's path, to map \code{x} onto. Batches that it doesn't know are
 learnt, and the embedding lies in its space. Genes match by name, and may be missing or extra.}
 
-\item{hide}{For cells: redraw values, zeros too, until a classifier can hardly tell the batch. Each value gets less
-exact.}
+\item{hide}{Go on until a classifier can hardly tell the batch from the genes. Each value gets less exact, and zeros
+may be filled. The messages say how well it went.}
 
 \item{strength}{How readily a gap between batches of cells counts as technical. Near 0 little moves, and a large one
 nears \code{composition = "same"}.}
 
 \item{save.labels}{One column of labels, given as \code{batch} is, that the saved model is to give to the samples mapped
 onto it. They gain the columns \verb{<name>_predicted} and \verb{<name>_confidence}, named after that column.}
+
+\item{order}{The run order or time of bulk samples, given as \code{batch} is. Drift along it is removed inside each batch;
+one is enough. Name pooled controls with \code{replicates}.}
 }
 \value{
 The class of \code{x}. A matrix, data frame, \code{DGEList} or \code{EList} holds the corrected values, and the other
@@ -109,7 +114,7 @@ reduction \verb{<name>.dims}. Settings and diagnostics go in \code{metadata()}, 
 }
 \description{
 Corrects every gene, and computes a batch-free embedding. Whatever differs between batches is removed, biology too,
-unless it is protected. Test differential expression on the raw values, with the batch in the model.
+unless it is protected. To find genes that differ, give the raw values to \code{\link[=testDifferential]{testDifferential()}}.
 }
 \examples{
 data <- simulateBatches(60, 100)

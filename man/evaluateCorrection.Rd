@@ -47,7 +47,8 @@ writeReport(
 are left as they are.}
 
 \item{batch}{The name of a sample column of \code{x}, or a value per sample. For several, coarsest first, give their
-names, or a data frame. Values that are named after the samples are matched by name.}
+names, or a data frame. Values that are named after the samples are matched by name. A sample without one is
+mapped onto the others. With \code{NULL}, only \code{remove} and \code{order} are taken out.}
 
 \item{label}{A biological grouping, given as \code{batch} is. Without one, a difference in composition counts as leak.}
 
@@ -61,8 +62,8 @@ object it is a layer of the default assay, \code{"data"} unless given, or anothe
 \item{seed}{A seed, which gives the numbers of Python's \code{random_state}. The default is drawn from R's generator, so
 that \code{\link[=set.seed]{set.seed()}} makes the call repeatable.}
 
-\item{methods}{Of \code{"confounded"}, \code{"paper"}, \code{"combat"}, \code{"combat_seq"}, \code{"limma"}, \code{"sva"}, \code{"scale_batches"} and
-\code{"mmd_resnet"}. One that has the name of an entry of \code{corrected} is not run again.}
+\item{methods}{Of \code{"confounded"}, \code{"hide"}, \code{"paper"}, \code{"combat"}, \code{"combat_seq"}, \code{"limma"}, \code{"sva"},
+\code{"scale_batches"} and \code{"mmd_resnet"}. One that has the name of an entry of \code{corrected} is not run again.}
 
 \item{protect}{Columns whose effect must stay, given as \code{batch} is. Numbers are amounts, and anything else groups.
 Or a formula over the sample columns, such as \code{~ condition + age}, or a model matrix, as ComBat's \code{mod}.}

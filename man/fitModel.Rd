@@ -28,7 +28,8 @@ fitModel(
   n.comps = NULL,
   hide = FALSE,
   strength = 1,
-  save.labels = NULL
+  save.labels = NULL,
+  order = NULL
 )
 
 \method{predict}{confoundedModel}(
@@ -40,6 +41,7 @@ fitModel(
   assay.type = NULL,
   name = "confounded",
   device = NULL,
+  order = NULL,
   ...
 )
 
@@ -50,7 +52,8 @@ adaptModel(
   protect = NULL,
   remove = NULL,
   assay.type = NULL,
-  device = NULL
+  device = NULL,
+  order = NULL
 )
 
 saveModel(model, path)
@@ -63,7 +66,8 @@ loadModel(path)
 are left as they are.}
 
 \item{batch}{The name of a sample column of \code{x}, or a value per sample. For several, coarsest first, give their
-names, or a data frame. Values that are named after the samples are matched by name.}
+names, or a data frame. Values that are named after the samples are matched by name. A sample without one is
+mapped onto the others. With \code{NULL}, only \code{remove} and \code{order} are taken out.}
 
 \item{protect}{Columns whose effect must stay, given as \code{batch} is. Numbers are amounts, and anything else groups.
 Or a formula over the sample columns, such as \code{~ condition + age}, or a model matrix, as ComBat's \code{mod}.}
@@ -104,14 +108,17 @@ controls or technical replicates. Other samples have a value of their own, or \c
 
 \item{n.comps}{The embedding's dimensions. The default is 30, or fewer in a small set.}
 
-\item{hide}{For cells: redraw values, zeros too, until a classifier can hardly tell the batch. Each value gets less
-exact.}
+\item{hide}{Go on until a classifier can hardly tell the batch from the genes. Each value gets less exact, and zeros
+may be filled. The messages say how well it went.}
 
 \item{strength}{How readily a gap between batches of cells counts as technical. Near 0 little moves, and a large one
 nears \code{composition = "same"}.}
 
 \item{save.labels}{One column of labels, given as \code{batch} is, that the saved model is to give to the samples mapped
 onto it. They gain the columns \verb{<name>_predicted} and \verb{<name>_confidence}, named after that column.}
+
+\item{order}{The run order or time of bulk samples, given as \code{batch} is. Drift along it is removed inside each batch;
+one is enough. Name pooled controls with \code{replicates}.}
 
 \item{object, model}{A model.}
 
@@ -134,7 +141,8 @@ file format of Python and the command line; \code{\link[=saveRDS]{saveRDS()}} wo
 batch of one sample isn't learnt: \code{predict()} maps it each time.
 }
 \details{
-For new data, \code{batch}, \code{protect} and \code{remove} default to the columns that the model was fitted with.
+For new data, \code{batch}, \code{protect}, \code{remove} and \code{order} default to the columns that the model was fitted
+with.
 }
 \examples{
 data <- simulateBatches(60, 100)

@@ -21,7 +21,8 @@ plotCorrection(
 are left as they are.}
 
 \item{batch}{The name of a sample column of \code{x}, or a value per sample. For several, coarsest first, give their
-names, or a data frame. Values that are named after the samples are matched by name.}
+names, or a data frame. Values that are named after the samples are matched by name. A sample without one is
+mapped onto the others. With \code{NULL}, only \code{remove} and \code{order} are taken out.}
 
 \item{label}{A biological grouping, given as \code{batch} is. Without one, a difference in composition counts as leak.}
 

@@ -61,7 +61,7 @@ test_that("each class comes back as itself, with the result", {
   )
 
   seurat <- quietly(SeuratObject::CreateSeuratObject(cells$values, meta.data = cells$samples), assay.type = "counts")
-  expect_equal(SeuratObject::GetAssayData(seurat[["confounded"]]), quietly(cells$values, cells$samples$batch))
+  expect_equal(seurat[["confounded"]]@counts, quietly(cells$values, cells$samples$batch))
   expect_identical(rownames(SeuratObject::Embeddings(seurat, "confounded.dims")), colnames(cells$values))
 })
 
@@ -116,7 +116,7 @@ test_that("mistakes are R conditions in R's words", {
   refused <- function(pattern, ...) expect_error(quietly(...), pattern, class = "confounded_error")
   refused("59 values for 60", bulk$values, batch[-1])
   refused("transpose", t(bulk$values), batch)
-  refused("missing for 1 of 60", bulk$values, replace(batch, 1, NA))
+  refused("missing for 1 of 60", bulk$values, batch, protect = replace(bulk$samples$label, 1, NA))
   refused("no sample column 'batch'", bulk$values)
   refused("`subset.row` needs", bulk$values, batch, subset.row = logical(80))
   refused("`subset.row` must", bulk$values, batch, subset.row = "absent")

@@ -7,7 +7,7 @@ test_that("a test equals limma's, and factors go into its design", {
   expect_s3_class(ggplot2::ggplot_build(plotVolcano(table)), "ggplot_built")
   expect_equal(sum(ggplot2::layer_data(plotPValues(table))$count), 300)
 
-  factors <- suppressMessages(findFactors(data$values, protect = data.frame(group, data$samples["label"], row.names = NULL)))
+  factors <- suppressMessages(findFactors(data$values, protect = cbind(data$samples["label"], group)))
   expect_identical(rownames(factors), colnames(data$values))
   expect_gt(max(abs(cor(factors, data$samples$batch == "batch0"))), 0.95)
   adjusted <- suppressMessages(testDifferential(data$values, group, covariates = factors))
