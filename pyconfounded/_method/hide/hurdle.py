@@ -155,7 +155,7 @@ def _fit_level(logs: Tensor, rows: Rows, contrasts: Contrasts, *, redraws: bool)
 
 
 def _fit_detection(logs: Tensor, rows: Rows, contrasts: Contrasts) -> Linear:
-    """The target has the batches' mean odds. Their mean logit would lose detections.
+    """The target keeps each gene's number of detections, which the batches' mean logit would not.
 
     Gaps are scaled to the size of chance. Drawing them anew would swap most of a rare gene's detections.
     """
@@ -168,7 +168,13 @@ def _fit_detection(logs: Tensor, rows: Rows, contrasts: Contrasts) -> Linear:
         weights, own = regression.logistic(detected, known)
         shared = columns @ weights
         errors = detected - (shared + own.index_select(0, rows.batch)).sigmoid_().mul_(known)
-        common = (contrasts.mix @ own.exp()).log()
+        seen = regression.sums(detected)
+        common = contrasts.mix @ own
+        for _ in range(3):
+            chance = (shared + common).sigmoid_().mul_(known)
+            due = regression.sums(chance)
+            slope = contrasts.mix @ ((due - regression.sums(chance.square_())) / sizes)
+            common = common + (contrasts.mix @ ((seen - due) / sizes) / (slope + 1e-4)).clamp(-1, 1)
         chance = shared.add_(common).sigmoid_().mul_(known)
         information = regression.sums(chance * (1 - chance)) + settings.BATCH_PRECISION
         errors *= (information.sum(dim=0) / (errors.square().sum(dim=0) + 1)).sqrt()  # as they are under the target
