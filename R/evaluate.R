@@ -55,7 +55,8 @@
 #' @param corrected Names of assays of `x`, or a named list of matrices. The default is the assay `confounded`, if any.
 #' @param embeddings Names of reduced dimensions of `x`, or a named list of samples x dimensions matrices.
 #' @param methods Of `"confounded"`, `"hide"`, `"paper"`, `"combat"`, `"combat_seq"`, `"limma"`, `"sva"`,
-#'   `"scale_batches"` and `"mmd_resnet"`. One that has the name of an entry of `corrected` is not run again.
+#'   `"scale_batches"`, `"mmd_resnet"` and `"harmony"`. One that has the name of an entry of `corrected` is not run
+#'   again.
 #' @param path The page to write.
 #' @return A data frame with a row for the input and for each correction. `forest_leak` and `neighbour_leak` run from 0,
 #'   where the batch is hidden, to 1. `transfer` is the accuracy of labels carried between batches, and `detail` the

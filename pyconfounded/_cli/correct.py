@@ -126,7 +126,7 @@ def run(args: Namespace) -> None:
         if report:
             from ..tl import report as write_report
 
-            methods: dict[str, Any] = {args.key_added: lambda data: data.layers[args.key_added], "combat": "combat"}
+            methods = list(dict.fromkeys([args.key_added, "combat"]))
             options: dict[str, Any] = {"protect": protect, "layer": args.layer, "random_state": args.seed}
             write_report(adata, batch, label, path=report, methods=methods, **options)
     print("Wrote", ", ".join(str(path) for path in paths if path))

@@ -40,8 +40,10 @@ def compare(data: dict[str, Any], methods: list[str], protect: Any = (), **optio
 
 
 def report(data: dict[str, Any], methods: list[str], **options: Any) -> dict[str, Any]:
-    adata, named = _with_given(data, methods)
-    table = tl.report(adata, methods=named, **options)
+    adata = annotated(data)
+    given = _given(adata)
+    adata.uns.update({name: record({}) for name in given["layers"]})
+    table = tl.report(adata, methods=list(dict.fromkeys([*methods, *given["layers"], *given["embeddings"]])), **options)
     return {"table": table.reset_index(), **table.attrs}
 
 

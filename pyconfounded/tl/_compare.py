@@ -3,6 +3,7 @@
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from importlib.util import find_spec
 from itertools import chain, count
 from typing import Any
 
@@ -14,6 +15,7 @@ from anndata import AnnData
 from .. import _rbridge, pp
 from .._anndata.entries import all_slots, check_key, slots_of
 from .._anndata.inputs import Names, design_of, matrix_of
+from .._anndata.logs import log2_values
 from .._anndata.views import RAW, groups_of
 from .._baselines import methods as baselines
 from .._core import profile
@@ -26,16 +28,28 @@ from .._core.memory import check_memory
 from .._core.messages import listed, log, require, warn
 from .._core.paper import Paper
 from .._core.spelling import arg
+from .._metrics.scores import leading_components
 from ..pp import _others
 from ._evaluate import evaluate
 
 Method = str | Paper | Callable[[AnnData], Any]
 Methods = Method | Sequence[Method] | Mapping[str, Method]
-BUILT_IN = ("confounded", "hide", "paper", "combat", "combat_seq", "limma", "sva", "scale_batches", "mmd_resnet")
+BUILT_IN = (
+    "confounded",
+    "hide",
+    "paper",
+    "combat",
+    "combat_seq",
+    "limma",
+    "sva",
+    "scale_batches",
+    "mmd_resnet",
+    "harmony",
+)
 _NEEDS_R = {"combat_seq": "combat_seq", "limma": "limma", "sva": "surrogates"}
 
 
-def _named(methods: Methods | None, adata: AnnData, scale: str) -> dict[str, Method]:
+def named_methods(methods: Methods | None, adata: AnnData, scale: str) -> dict[str, Method]:
     if methods is None:
         methods = ["confounded", "combat", "scale_batches"]
         if not _rbridge.why_missing(extra := "combat_seq" if scale == "counts" else "limma"):
@@ -57,7 +71,7 @@ def _named(methods: Methods | None, adata: AnnData, scale: str) -> dict[str, Met
 
 
 def _built_in(method: str | Paper, adata: AnnData, scale: str, seed: int, **shared: Any) -> None:
-    if shared["protect"] and (method in ("paper", "mmd_resnet") or isinstance(method, Paper)):
+    if shared["protect"] and (method in ("paper", "mmd_resnet", "harmony") or isinstance(method, Paper)):
         log.info(f"{shared['key_added']} can't protect a column, so it runs without.")
         shared["protect"] = ()
     if isinstance(method, Paper) or method == "paper":
@@ -65,6 +79,9 @@ def _built_in(method: str | Paper, adata: AnnData, scale: str, seed: int, **shar
         return
     if method in ("confounded", "hide"):
         pp.confounded(adata, hide=method == "hide", random_state=seed, **shared)
+        return
+    if method == "harmony":
+        adata.obsm[shared["key_added"]] = _harmony(adata, scale, seed, shared["batch_key"], shared["layer"])
         return
     source, key, logs = adata, shared["key_added"], None
     if scale != "log" and method != "combat_seq":  # the rest expect logs
@@ -82,6 +99,18 @@ def _built_in(method: str | Paper, adata: AnnData, scale: str, seed: int, **shar
     if logs:
         source.layers[key] = logs.restore(torch.as_tensor(adata.layers[key]), raw, seed).numpy()
         source.uns[key] = adata.uns[key]
+
+
+def _harmony(adata: AnnData, scale: str, seed: int, batch_key: Names, layer: str | None) -> np.ndarray:
+    if not find_spec("harmonypy"):
+        raise ValueError("It needs harmonypy. Run `pip install harmonypy`.")
+    from harmonypy import run_harmony
+
+    check_memory(matrix := matrix_of(adata, layer), dense=True)
+    points = leading_components(np.nan_to_num(log2_values(matrix, scale)), seed)
+    batches = design_of(adata, batch_key).batch.astype(str)
+    result = np.asarray(run_harmony(points, batches, list(batches), random_state=seed, verbose=False).Z_corr)
+    return result if len(result) == len(points) else result.T
 
 
 def _clear(adata: AnnData, name: str) -> None:
@@ -123,9 +152,10 @@ def compare(
         As for `evaluate`. No built-in method sees the labels, unless they are protected.
     methods
         A list, or a dict that names them. Each is `"confounded"`, `"hide"` for that with `hide=True`, `"paper"` or a
-        `Paper`, `"combat"`, `"combat_seq"`, `"limma"`, `"sva"`, `"scale_batches"` or `"mmd_resnet"`; the name of an
-        existing layer or embedding; or a function that takes a copy of the AnnData and returns corrected genes or an
-        embedding. The default is Confounded, ComBat, the scale adjuster and, with R, limma or for counts ComBat-seq.
+        `Paper`, `"combat"`, `"combat_seq"`, `"limma"`, `"sva"`, `"scale_batches"`, `"mmd_resnet"` or `"harmony"`; the
+        name of an existing layer or embedding; or a function that takes a copy of the AnnData and returns corrected
+        genes or an embedding. The default is Confounded, ComBat, the scale adjuster and, with R, limma or for counts
+        ComBat-seq.
     protect
         obs columns whose effect must stay, for the methods that can keep it.
 
@@ -172,14 +202,22 @@ def run_and_score(
     protect: Names,
     layer: str | None,
     random_state: int,
+    as_stored: Sequence[str] = (),
 ) -> tuple[pd.DataFrame, dict[str, str]]:
-    """`compare`, in an AnnData of our own. Also gives the layer or embedding that holds each row's result."""
+    """`compare`, in an AnnData of our own. Also gives the layer or embedding that holds each row's result.
+
+    The methods named in `as_stored` aren't run again.
+    """
     scale = profile.choose(matrix_of(adata, layer), "auto")
     check(design_of(adata, batch_key, protect))
     if label_key is not None:
         groups_of(adata, label_key)
-    named, seconds = _named(methods, adata, scale), {}
-    stored = {name: method for name, method in named.items() if isinstance(method, str) and method not in BUILT_IN}
+    named, seconds = named_methods(methods, adata, scale), {}
+    stored = {
+        name: method
+        for name, method in named.items()
+        if isinstance(method, str) and method not in {*BUILT_IN} - {*as_stored}
+    }
     if both := set(stored.values()) & (named.keys() - stored.keys()):
         raise ValueError(f"{listed(both)} names a stored result and a new one. Call the method something else.")
     for name in named.keys() - stored.keys():

@@ -6,14 +6,20 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from sklearn.cluster import KMeans
 
 from .._anndata.views import RAW, Views
 from .._core.columns import is_continuous, labels
+from .._core.design import Design
 from .._metrics import samples, variance
+from .._metrics.mixing import by_type
 from .._metrics.permutation import BatchTest, batch_test
 from .._metrics.scores import leading_components
 
-COMPONENTS, COLUMNS, GENES = 5, 12, 10
+COMPONENTS, COLUMNS, GENES, CLUSTERS = 5, 12, 10, 12
+LIKE_REPEATS = 1.25  # times the variance inside a column's groups is that among all like samples
+DISSOLVED = 0.7  # of a cell type's purity is left
+SPLIT = 0.3  # of a mixed type's neighbours from other batches
 
 
 def _coded(column: pd.Series) -> np.ndarray:
@@ -32,15 +38,16 @@ class Evidence:
     strata: np.ndarray  # a code for each combination of the label and the protected groups
     amounts: np.ndarray
     seed: int
+    is_cells: bool
 
     @classmethod
-    def of(cls, adata: AnnData, views: Views, protect: list[str], seed: int) -> "Evidence":
+    def of(cls, adata: AnnData, views: Views, protect: list[str], seed: int, *, is_cells: bool) -> "Evidence":
         obs = adata.obs.iloc[views.rows]
         groups = [labels(obs[name]).codes for name in protect if not is_continuous(obs[name])]
         groups.append(views.batch.codes * 0 if views.label is None else views.label.codes)
         amounts = [np.zeros((len(obs), 0)), *(_coded(obs[name]) for name in protect if is_continuous(obs[name]))]
         strata = np.unique(np.column_stack(groups), axis=0, return_inverse=True)[1].ravel()
-        return cls(views, obs, adata.var_names, strata, np.hstack(amounts), seed)
+        return cls(views, obs, adata.var_names, strata, np.hstack(amounts), seed, is_cells)
 
     @property
     def batch(self) -> np.ndarray:
@@ -50,6 +57,10 @@ class Evidence:
     def biology(self) -> np.ndarray:
         return np.hstack([variance.indicators(self.strata), self.amounts])
 
+    @property
+    def units(self) -> str:
+        return "cells" if self.is_cells else "samples"
+
     def _values(self, name: str) -> np.ndarray:
         return self.views.by_name[name].values
 
@@ -58,8 +69,49 @@ class Evidence:
         return float(pd.crosstab(self.strata, self.batch).max(axis=1).sum() / len(self.batch))
 
     @cached_property
+    def subject_key(self) -> str | None:
+        """A column that cuts the samples into many small groups, inside which they are clearly alike."""
+        design = np.hstack([variance.indicators(self.batch), self.biology])
+        points = variance.residuals(leading_components(self._values(RAW), self.seed), design)
+        found = {}
+        for key, column in self.obs.items():
+            codes = labels(column).codes.astype(int)
+            codes = np.where(codes < 0, codes.max() + 1 + np.arange(len(codes)), codes)
+            groups = variance.indicators(pd.factorize(codes)[0])
+            if design.shape[1] < groups.shape[1] <= 0.8 * len(codes) and column.dtype.kind != "f":
+                left = np.square(variance.residuals(points, np.hstack([design, groups]))).sum()
+                ranks = np.linalg.matrix_rank(design), np.linalg.matrix_rank(np.hstack([design, groups]))
+                free = len(codes) - np.array(ranks)
+                found[str(key)] = np.square(points).sum() / free[0] / (left / free[1] + 1e-30) if free[1] else 0
+        return max((key for key in found if found[key] > LIKE_REPEATS), key=found.__getitem__, default=None)
+
+    @cached_property
     def test(self) -> BatchTest:
-        return batch_test(self._values(RAW), self.batch, self.strata, self.amounts, self.seed)
+        """A subject's samples are no independent ones. They are shuffled together, or among themselves."""
+        values = self._values(RAW)
+        if self.subject_key is None:
+            return batch_test(values, self.batch, self.strata, self.amounts, self.seed)
+        subject = Design(pd.DataFrame({"batch": self.batch}), replicates=self.obs[[self.subject_key]]).subjects()
+        if (pd.Series(self.batch).groupby(subject).nunique() > 1).mean() > 0.5:
+            return batch_test(values, self.batch, subject, self.biology, self.seed)
+        members = variance.indicators(pd.factorize(subject * len(subject) + self.batch)[0])
+        mean = members.T / members.sum(axis=0)[:, None]
+        strata = np.unique((mean @ variance.indicators(self.strata)).round(6), axis=0, return_inverse=True)[1].ravel()
+        return batch_test(mean @ values, self.batch[mean.argmax(axis=1)], strata, mean @ self.amounts, self.seed)
+
+    def points(self, name: str) -> np.ndarray:
+        view = self.views.by_name[name]
+        return view.values if view.is_embedding else leading_components(view.values, self.seed)
+
+    def types(self, name: str) -> pd.DataFrame:
+        """Each cell type's purity and mixing, before and after. Without labels, the result's clusters stand in."""
+        label, after = self.views.label, self.points(name)
+        if label is None:
+            clusters = KMeans(min(CLUSTERS, len(after) // 50 + 1), n_init=3, random_state=self.seed).fit_predict(after)
+            label = pd.Categorical([f"cluster {code + 1}" for code in clusters])
+        table = by_type(after, self.batch, label).join(by_type(self.points(RAW), self.batch, label), rsuffix="_before")
+        is_dissolved = (table["purity"] < DISSOLVED * table["purity_before"]) & (table["purity_before"] > 0.4)
+        return table.assign(is_dissolved=is_dissolved, is_split=table["mixing"] < SPLIT)
 
     @cached_property
     def shares(self) -> pd.DataFrame:

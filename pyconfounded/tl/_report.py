@@ -3,6 +3,8 @@
 import warnings
 from base64 import b64encode
 from dataclasses import replace
+from importlib.util import find_spec
+from inspect import signature
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -14,22 +16,30 @@ import pandas as pd
 from anndata import AnnData
 from natsort import natsorted
 
-from .. import __version__
-from .._anndata.inputs import Names, design_of, files_of, rows_of
+from .. import __version__, pp
+from .._anndata.entries import corrections, entry_of
+from .._anndata.inputs import Names, design_of, files_of, matrix_of, rows_of
+from .._anndata.logs import is_cells
 from .._anndata.views import RAW, sample_rows, views_of
+from .._core import profile
 from .._core.columns import as_names
 from .._core.files import PathLike, atomic, check_apart, check_writable
+from .._core.matrix import dense_rows
 from .._core.messages import listed, warn
 from .._metrics.harm import LIMITS
 from ..pl import _heatmap, _maps
 from ..pl._style import grid
-from ._compare import Methods, run_and_score
+from ._compare import Methods, named_methods, run_and_score
 from ._evaluate import SAMPLES as SCORED
 from ._evaluate import check_design
 from ._evidence import Evidence
-from ._verdict import verdict
+from ._verdict import LEAK_SAMPLES, verdict
 
 SAMPLES = 10_000
+READ_VALUES = 2**26
+COMPARED_VALUES = 2**24  # past this, the most variable genes stand for all
+NOISY = {"forest_leak", "neighbour_leak", "transfer", "batch_bayes", "batch_forest", "batch_chance"}
+NOISY |= {"label_bayes", "label_forest", "label_chance"}
 COLUMNS = {
     "forest_leak": "Leak, forest",
     "neighbour_leak": "Leak, neighbours",
@@ -63,6 +73,8 @@ def _pictures(evidence: Evidence, name: str | None, keys: list[str]) -> dict[str
     """The uncorrected values beside those of one method."""
     views, seed = evidence.views, evidence.seed
     pair = replace(views, by_name={key: views.by_name[key] for key in (RAW, name) if key})
+    if evidence.is_cells:
+        return {"UMAP": _png(_maps.draw("umap", pair, keys, seed))}
     pictures = {"Principal components": _png(_maps.draw("pca", pair, keys, seed))}
     if len(views.rows) >= MAP_SAMPLES:
         pictures["t-SNE"] = _png(_maps.draw("tsne", pair, keys, seed))
@@ -74,13 +86,56 @@ def _pictures(evidence: Evidence, name: str | None, keys: list[str]) -> dict[str
 
 
 def _evidence(
-    data: AnnData, batch_key: Names, label_key: str | None, keys: dict[str, str], protect: Names, **shared: Any
+    data: AnnData,
+    batch_key: Names,
+    label_key: str | None,
+    keys: dict[str, str],
+    protect: Names,
+    *,
+    cells: bool,
+    **shared: Any,
 ) -> Evidence:
     """`keys` has the layer or embedding that holds each method's result."""
     layers, embeddings = ([key for key in keys.values() if (key in data.layers) == kind] for kind in (True, False))
     views = views_of(data, batch_key, label_key, layers, embeddings, size=SCORED, **shared)
     views.by_name = {name: views.by_name[key] for name, key in ({RAW: RAW} | keys).items()}
-    return Evidence.of(data, views, list(design_of(data, batch_key, protect).protect), shared["seed"])
+    return Evidence.of(data, views, list(design_of(data, batch_key, protect).protect), shared["seed"], is_cells=cells)
+
+
+def _bounded(adata: AnnData, batch: pd.Categorical, layer: str | None, seed: int) -> AnnData:
+    """A copy in memory of some samples, and of their most variable genes."""
+    data = rows_of(adata, sample_rows(batch, int(np.clip(READ_VALUES // adata.n_vars, SCORED, SAMPLES)), seed))
+    if data.n_obs * data.n_vars <= COMPARED_VALUES:
+        return data
+    some = np.arcsinh(dense_rows(matrix_of(data, layer), slice(None, None, data.n_obs // 500 + 1)))
+    return data[:, np.sort(np.argsort(-np.nan_to_num(some).var(axis=0))[: COMPARED_VALUES // data.n_obs])].copy()
+
+
+def _methods(
+    data: AnnData, methods: Methods | None, layer: str | None, scale: str, *, cells: bool
+) -> tuple[dict, list[str]]:
+    """The methods by name, and those of them that are the user's results, the main one first."""
+    stored = [name for name in corrections(data) if data.uns[name]["params"].get("layer") == layer]
+    stored.sort(key=lambda name: name != "confounded")
+    if cells:  # clusters come from the embedding
+        stored = [*(key for name in stored if (key := f"X_{name}") in data.obsm), *stored]
+    named = named_methods(methods, data, scale)
+    named = {name: name for name in stored if methods is None or name.removeprefix("X_") in named} | named
+    if methods is None and cells:
+        named = {name: method for name, method in named.items() if name in stored or name == "confounded"}
+        named |= {"combat": "combat"} | ({"harmony": "harmony"} if find_spec("harmonypy") else {})
+    return named, [name for name in stored if isinstance(named.get(name), str) and named[name] == name]
+
+
+def _call(entry: dict[str, Any] | None) -> str | None:
+    """The settings of a stored result that aren't the defaults, with its seed."""
+    if entry is None or "method" not in entry["params"]:
+        return None
+    given = {name: np.asarray(value).tolist() for name, value in entry["params"].items()}
+    defaults = {name: own.default for name, own in signature(pp.confounded).parameters.items()}
+    named = (name for name in given if name in defaults and name not in ("mask_var", "skip_genes"))
+    shown = (name for name in named if given[name] not in (defaults[name], []) or name == "random_state")
+    return f"pp.confounded({', '.join(f'{name}={given[name]!r}' for name in shown)})"
 
 
 def report(
@@ -97,27 +152,37 @@ def report(
     """Write one self-contained HTML page: a verdict in plain words, what to do, and the evidence.
 
     The arguments are those of `compare`, whose table is returned. Its `attrs` have the `"verdict"`, and the
-    `"p_value"` of the batch, shuffled within the labels and protected groups. The methods run on a copy of at most
-    10,000 samples, so `adata` stays as it is.
+    `"p_value"` of the batch, shuffled within the labels and protected groups. A result that `adata` holds is judged as
+    it is. The other methods run on a copy of at most 10,000 samples, so `adata` stays as it is.
     """
     check_apart([path], files_of(adata))
     path, batch = check_writable(path), design_of(adata, batch_key).combined()
     design = None if label_key is None else check_design(adata, batch_key, label_key)
-    rows = sample_rows(batch, SAMPLES, random_state)
     shared: dict[str, Any] = {"layer": layer, "random_state": random_state}
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
-        data = rows_of(adata, rows)
-        table, keys = run_and_score(data, batch_key, label_key, methods, protect, **shared)
+        data = _bounded(adata, batch, layer, random_state)
+        scale = profile.choose(matrix_of(data, layer), "auto")
+        cells = is_cells(matrix_of(data, layer), scale)
+        asked, stored = _methods(data, methods, layer, scale, cells=cells)
+        table, keys = run_and_score(data, batch_key, label_key, asked, protect, as_stored=stored, **shared)
     notes = list(dict.fromkeys(str(note.message) for note in caught if "below chance" not in str(note.message)))
     for note in notes:
         warn(note)
-    evidence = _evidence(data, batch_key, label_key, keys, protect, layer=layer, seed=random_state)
-    found, batch_name = verdict(table, evidence, design.verdict if design else None), " & ".join(as_names(batch_key))
-    shown = found.best or next(iter(keys), None)
+    evidence = _evidence(data, batch_key, label_key, keys, protect, cells=cells, layer=layer, seed=random_state)
+    own = next(iter(stored), None)
+    types = evidence.types(own) if cells and own else None
+    left_out = sorted(asked.keys() - keys.keys())
+    found = verdict(table, evidence, design.verdict if design else None, own=own, left_out=left_out, types=types)
+    shown = found.judged or min(keys, default=None)
+    if cells and shown and not own:
+        types = evidence.types(shown)
+    entry = entry_of(adata, own.removeprefix("X_")) if own else None
+    noisy = NOISY if table["n_samples"].iloc[0] < LEAK_SAMPLES else set()
+    batch_name = " & ".join(as_names(batch_key))
     pair, named = [RAW, *as_names(shown)], [batch_name, *as_names(label_key)]
     counts = design.table if design else pd.Series(batch).value_counts().to_frame("samples")
     protected = list(design_of(adata, batch_key, protect).protect)
-    odd = pd.DataFrame({name: evidence.odd_samples(name) for name in pair})
+    odd = pd.DataFrame({name: evidence.odd_samples(name) for name in pair if not cells})
     if len(odd):
         found.advice.append(f"Check the samples that stand out: {listed(odd.index)}.")
     page = jinja2.Template(Path(__file__).with_name("report.html").read_text("utf-8"), autoescape=True).render(
@@ -131,7 +196,8 @@ def report(
         counts=counts.loc[natsorted(counts.index), natsorted(counts.columns)],
         table=table,
         columns=[
-            {k: title for k, title in part.items() if table[k].notna().any()} for part in (COLUMNS, FURTHER_COLUMNS)
+            {k: title for k, title in part.items() if k not in noisy and table[k].notna().any()}
+            for part in (COLUMNS, FURTHER_COLUMNS)
         ],
         limits=LIMITS,
         shares=evidence.shares,
@@ -146,7 +212,13 @@ def report(
             if name not in pair
         },
         version=__version__,
-        used=len(rows),
+        used=data.shape,
+        units=evidence.units,
+        types=types,
+        call=_call(entry),
+        made_by=entry and entry["package_version"],
+        seed=random_state,
+        is_small=bool(noisy),
     )
     with atomic(path) as scratch:
         scratch.write_text(page, "utf-8")

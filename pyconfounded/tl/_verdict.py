@@ -1,12 +1,13 @@
 """A comparison in plain words: what was found, and what to do."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 
 from .._anndata.views import RAW
 from .._core.messages import listed
-from .._core.spelling import how_to_test
+from .._core.spelling import arg, how_to_test, phrase
 from .._metrics.permutation import LEVEL, BatchTest
 from ._evidence import Evidence
 
@@ -14,18 +15,19 @@ CLEAR_LEAK = 0.3
 LEAST_DETAIL = 0.6
 MOST_TRANSFER_LOST = 0.05
 LEAST_GAIN = 0.1
+TIE = 1.5  # over the root of the number of samples: about two standard errors of what is left of the batch
 LEAK_SAMPLES = 50  # with fewer, a classifier's leak is mostly noise
 
-_TESTING = {
-    "nested": "Each batch holds one group, so the batches are the replicates. Our differential test takes them so.",
-    "confounded": "Batch and biology are confounded, and no correction or test can mend that. Compare only groups that "
-    "share batches, or run some samples again in another batch.",
-}
+_CONFOUNDED = (
+    "Batch and biology are confounded, and no correction or test can mend that. Compare only groups that share "
+    "batches, or run some samples again in another batch."
+)
 
 
 @dataclass
 class Verdict:
     best: str | None
+    judged: str | None  # the user's result, or else a leading one
     lines: list[str]  # a headline, and the sentences that follow it
     advice: list[str]
 
@@ -50,54 +52,120 @@ def _finding(test: BatchTest, share: pd.Series, within: str) -> str:
     return text + " The real batches differ more than any other split does, which suggests one." * least
 
 
-def _choice(table: pd.DataFrame, shares: pd.DataFrame, guess: float) -> tuple[str | None, str, list[str]]:
-    """The best method, the headline's end, and what that method did."""
-    raw, left = table.loc[RAW], _left(table, shares)
+def _is_harmful(table: pd.DataFrame) -> pd.Series:
+    raw = table.loc[RAW]
     slack = MOST_TRANSFER_LOST if raw["n_samples"] >= LEAK_SAMPLES else 1
-    harmful = table["over_corrected"] | (table["detail"] < LEAST_DETAIL) | (table["transfer"] < raw["transfer"] - slack)
-    if (helpful := left[~harmful & (left < left[RAW] - LEAST_GAIN)]).empty:
-        return None, "no method tried reduces it much without harming the biology", []
-    best = table.loc[name := helpful.idxmin()]
-    lines = [f"After “{name}”, it explains {shares.loc[name, 'batch']:.1%}."]
-    if seen := raw["n_samples"] >= LEAK_SAMPLES:
+    return table["over_corrected"] | (table["detail"] < LEAST_DETAIL) | (table["transfer"] < raw["transfer"] - slack)
+
+
+def _quoted(names: Sequence[str]) -> str:
+    *first, last = (f"“{name}”" for name in names)
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def _outcome(table: pd.DataFrame, evidence: Evidence, name: str) -> tuple[str, list[str]]:
+    """What a sound method did: in a few words, and in figures."""
+    raw, own, guess = table.loc[RAW], table.loc[name], evidence.guess()
+    lines = [f"After “{name}”, it explains {evidence.shares.loc[name, 'batch']:.1%}."]
+    some = _left(table, evidence.shares)[name] >= CLEAR_LEAK
+    if raw["n_samples"] >= LEAK_SAMPLES:
+        some = own["batch_forest"] - guess > CLEAR_LEAK * (1 - guess)
         lines[0] += (
-            f" A random forest names the batch of {raw['batch_forest']:.0%} of samples before, and "
-            f"{best['batch_forest']:.0%} after, where the best guess without the genes gets {guess:.0%}."
+            f" A random forest names the batch of {raw['batch_forest']:.0%} of the {evidence.units} before, and "
+            f"{own['batch_forest']:.0%} after, where the best guess without the genes gets {guess:.0%}."
         )
-    if pd.notna(best["detail"]):
+    if pd.notna(own["detail"]):
         lines.append(
-            f"The cost: among like samples, a gene's values before and after correlate at {best['detail']:.2f}."
+            f"The cost: among like {evidence.units}, a gene's values before and after correlate at {own['detail']:.2f}."
         )
-    some = best["batch_forest"] - guess > CLEAR_LEAK * (1 - guess) if seen else left[name] >= CLEAR_LEAK
-    return name, f"“{name}” {'reduces it most, but some is left' if some else 'removes it best'}", lines
+    return "reduces it, but some is left" if some else "removes it", lines
 
 
-def verdict(table: pd.DataFrame, evidence: Evidence, design: str | None) -> Verdict:
-    test, shares, strata = evidence.test, evidence.shares, evidence.biology.shape[1] > 1
-    best, lines = None, [_finding(test, shares.loc[RAW], " among like samples" * strata)]
-    if test.found:
-        best, ending, outcome = _choice(table, shares, evidence.guess())
-        lines = [f"There is a batch effect, and {ending}.", *lines, *outcome]
+def _ranking(leaders: list[str], *, rivals: int, left_out: list[str]) -> tuple[str | None, list[str]]:
+    """A best method is named only if it leads beyond noise, and all its rivals ran."""
+    if left_out:
+        return None, [f"No method is called best, as {_quoted(left_out)} couldn't run. The warnings say why."]
+    if len(leaders) > 1:
+        return None, [f"{_quoted(leaders)} tie: they differ by no more than noise."]
+    if leaders and rivals:
+        return leaders[0], [f"Of the methods compared, “{leaders[0]}” leaves least of the batch without harm."]
+    return None, []
+
+
+def _effect(
+    table: pd.DataFrame, evidence: Evidence, own: str | None, left_out: list[str], dissolved: list[str]
+) -> Verdict:
+    """`own` is the user's result."""
+    left, is_harmful = _left(table, evidence.shares), _is_harmful(table)
+    is_harmful |= (is_harmful.index == own) & bool(dissolved)
+    helpful = left[~is_harmful & (left < left[RAW] - LEAST_GAIN)]
+    leaders = sorted(helpful.index[helpful <= helpful.min() + TIE / table.loc[RAW, "n_samples"] ** 0.5])
+    best, ranking = _ranking(leaders, rivals=len(table) - 2, left_out=left_out)
+    judged = own or next(iter(leaders), None)
+    call = phrase("pc.pp.confounded", cli="`confounded correct`", r="confounded()")
+    if judged in helpful.index:
+        words, figures = _outcome(table, evidence, str(judged))
+        ending = f"{'your result ' * (own is not None)}“{judged}” {words}"
+        advice = f"Use “{judged}” for plots, clusters and models."
+        if own is None and len(leaders) > 1:
+            ending, figures = f"{_quoted(leaders)} reduce it equally", []
+            advice = "Use either for plots, clusters and models."
+        if own is None:
+            advice += f" This report stored no result: {call} makes ours."
+        return Verdict(best, judged, [f"There is a batch effect, and {ending}.", *figures, *ranking], [advice])
+    ending = "no method tried reduces it much without harming the biology"
+    if own is not None:
+        ending = f"your result “{own}” {'harms the biology' if is_harmful[own] else 'hardly reduces it'}"
+    advice = f"Run {call} again, and name the biology that differs between batches in {arg('protect')}."
+    if own is not None and not is_harmful[own]:
         advice = (
-            f"Use the result of “{best}” for plots, clusters and models."
-            if best
-            else "Use none of these corrections. Protect the biology that differs between batches, and try again."
+            f"If the batches should mix, run {call} with a larger {arg('strength')}, or {arg('composition', 'same')}."
         )
-    elif test.can_tell:
-        lines.insert(0, "There is no clear batch effect.")
-        advice = "Leave the data as it is. A small study can hide an effect, so still keep the batch in your models."
-    else:
-        why = (
-            "Batch and biology are confounded, so this design can't"
-            if test.arrangements == 1
-            else "This design is too small to"
-        )
-        lines.insert(0, f"{why} tell whether the batches differ.")
-        advice = "Don't read this as no effect. Keep the batch in your models, where the design allows it."
-    if flagged := list(table.index[table["over_corrected"]]):
+    return Verdict(best, judged, [f"There is a batch effect, and {ending}.", *ranking], [advice])
+
+
+def _no_effect(test: BatchTest, own: str | None) -> Verdict:
+    if test.can_tell:
+        advice = "Leave the data as it is. A small study can hide an effect, so still name the batch in your tests."
+        return Verdict(None, own, ["There is no clear batch effect."], [advice])
+    why = (
+        "Batch and biology are confounded, so this design can't"
+        if test.arrangements == 1
+        else "This design is too small to"
+    )
+    advice = "Don't read this as no effect. Name the batch in your tests, where the design allows it."
+    return Verdict(None, own, [f"{why} tell whether the batches differ."], [advice])
+
+
+def verdict(
+    table: pd.DataFrame,
+    evidence: Evidence,
+    design: str | None,
+    *,
+    own: str | None,
+    left_out: list[str],
+    types: pd.DataFrame | None,
+) -> Verdict:
+    """`types` says how the cell types fare in the user's result."""
+    test, has_strata = evidence.test, evidence.biology.shape[1] > 1
+    dissolved, split = (
+        [] if types is None else list(types.index[types[flag]]) for flag in ("is_dissolved", "is_split")
+    )
+    found = _effect(table, evidence, own, left_out, dissolved) if test.found else _no_effect(test, own)
+    within = f" among like {evidence.units}" * has_strata
+    if evidence.subject_key is not None:
+        within += f", with the repeats of each {evidence.subject_key!r} taken as one"
+    lines = found.lines
+    lines.insert(1, _finding(test, evidence.shares.loc[RAW], within))
+    if dissolved:
+        lines.insert(1, f"In “{own}”, these are merged with other cells: {listed(dissolved)}.")
+    if split:
+        lines.append(f"In “{own}”, these are still split by batch: {listed(split)}.")
+    if flagged := sorted(table.index[table["over_corrected"]]):
         lines.append(f"Over-correcting, as biology was lost or merged: {listed(flagged)}.")
-    if not strata:
+    if not has_strata:
         lines.append("No labels were given, so a difference in what the batches hold counts as a batch effect here.")
-    elif design in _TESTING:
+    elif design in ("confounded", "nested"):
         lines.append("Some groups share no batch, so what a correction removes may be biology.")
-    return Verdict(best, lines, [advice, _TESTING.get(design or "", how_to_test())])
+    found.advice.append(_CONFOUNDED if design == "confounded" else how_to_test())
+    return found

@@ -112,6 +112,44 @@ def test_a_spoilt_and_a_swapped_sample_are_found_and_no_other(seed):
     assert list(samples.outliers(adata.X, design).index) == [9]
 
 
+@pytest.mark.parametrize("spans", [False, True])
+def test_repeated_visits_raise_few_alarms(spans):
+    rng, subject = np.random.default_rng(0), np.arange(36) // 3
+    batch = np.arange(36) % 3 if spans else subject % 2
+    obs = pd.DataFrame({"batch": batch, "patient": subject, "age": rng.integers(20, 80, 36)}).rename(index=str)
+    found = []
+    for shift in [0] * 20 + [4]:
+        values = 2 * correlated(rng, 12)[subject] + correlated(rng, 36) + shift * rng.normal(size=(3, 80))[batch]
+        adata = ad.AnnData(values, obs)
+        evidence = _report._evidence(adata, "batch", None, {}, (), cells=False, layer=None, seed=0)
+        found.append(evidence.test.found)
+        assert evidence.subject_key == "patient"
+    assert sum(found[:-1]) <= 2
+    assert found[-1]
+
+
+def test_the_stored_result_is_judged_and_equal_methods_tie(bulk, tmp_path, monkeypatch):
+    monkeypatch.setattr(_report, "_pictures", lambda *_: {})
+
+    def verdict(**options):
+        return pc.tl.report(bulk, "batch", "label", path=tmp_path / "r.html", **options).attrs["verdict"]
+
+    assert "“a” and “b” tie" in verdict(methods={"b": "truth", "a": lambda data: data.layers["truth"]})
+    pc.pp.confounded(bulk, strength=2, random_state=7)
+    bulk.layers["confounded"] = np.random.default_rng(0).permuted(bulk.layers["confounded"], axis=0)
+    assert "your result “confounded” harms the biology" in verdict(methods="confounded")
+    assert "random_state=7" in (tmp_path / "r.html").read_text("utf-8")
+
+
+def test_a_cell_type_that_was_merged_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(_report, "_pictures", lambda *_: {})
+    cells = pc.pp.confounded(pc.datasets.simulate(400, 300, scale="counts"), copy=True)
+    points, label = cells.obsm["X_confounded"], cells.obs["label"].to_numpy()
+    points[label == "type1"] += points[label == "type0"].mean(0) - points[label == "type1"].mean(0)
+    table = pc.tl.report(cells, "batch", "label", path=tmp_path / "r.html", methods="confounded")
+    assert "merged with other cells: 'type0', 'type1'" in table.attrs["verdict"]
+
+
 def tags_of(page):
     tags, parser = [], HTMLParser()
     parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
@@ -120,7 +158,7 @@ def tags_of(page):
 
 
 @pytest.mark.parametrize(
-    ("linear", "headline"), [(0, "There is no clear batch effect"), (1, "“&lt;i&gt;best” removes")]
+    ("linear", "headline"), [(0, "There is no clear batch effect"), (1, "“&lt;i&gt;best” removes it")]
 )
 def test_the_page_opens_with_a_verdict_and_escapes_names(linear, headline, tmp_path):
     adata = pc.datasets.simulate(60, 60, linear=linear)

@@ -170,7 +170,7 @@ def _fit_detection(logs: Tensor, rows: Rows, contrasts: Contrasts) -> Linear:
         errors = detected - (shared + own.index_select(0, rows.batch)).sigmoid_().mul_(known)
         seen = regression.sums(detected)
         common = contrasts.mix @ own
-        for _ in range(3):
+        for _step in range(3):
             chance = (shared + common).sigmoid_().mul_(known)
             due = regression.sums(chance)
             slope = contrasts.mix @ ((due - regression.sums(chance.square_())) / sizes)
