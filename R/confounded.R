@@ -74,6 +74,7 @@ confounded <- function(x, batch = "batch", protect = NULL, remove = NULL, ref.ba
     if (is.null(remove)) remove <- .fitted(model, "remove")
     if (is.null(order)) order <- .fitted(model, "order")
   }
+  .checkBatch(batch, remove, order, model)
   design <- .design(
     x, values,
     batch = batch, protect = protect, remove = remove, replicates = replicates, save.labels = save.labels,
@@ -92,6 +93,10 @@ confounded <- function(x, batch = "batch", protect = NULL, remove = NULL, ref.ba
     save_labels = .single(design$names$save.labels, "save.labels"), order = .single(design$names$order, "order")
   )
   .store(x, values, name, result)
+}
+
+.checkBatch <- function(...) {
+  if (all(vapply(list(...), is.null, TRUE))) .abort("`batch` is NULL. Check its name, or give `remove` or `order`.")
 }
 
 .checkName <- function(x, name, assay.type) {

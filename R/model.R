@@ -54,6 +54,7 @@ fitModel <- function(x, batch = "batch", protect = NULL, remove = NULL, ref.batc
                      paper = list(), scale = "auto", subset.row = NULL, assay.type = NULL, device = NULL, seed = NULL,
                      composition = "auto", replicates = NULL, zeros = "auto", skip.genes = NULL, n.comps = NULL,
                      hide = FALSE, strength = 1, save.labels = NULL, order = NULL) {
+  .checkBatch(batch, remove, order)
   values <- .values(x, assay.type)
   design <- .design(
     x, values,

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._core.coding import Term
 from .._core.columns import as_columns, as_names, labels
 from .._core.design import NO_KEY, UNKNOWN, Design, is_missing, one_batch, with_unknown_batches
 from .._core.formula import columns_of, terms_of
@@ -118,6 +117,8 @@ def known_columns(adata: AnnData, names: list[str], batch_key: Names | None) -> 
 
 def protected_matrix(adata: AnnData, protect: Names) -> np.ndarray:
     """Samples x the coded columns."""
+    from .._core.coding import Term  # which imports torch
+
     terms = terms_of(protect, adata.obs.columns)
     frame = known_columns(adata, columns_of(terms), None)
     tables = [Term.fit(str(term), frame)(frame) for term in terms]

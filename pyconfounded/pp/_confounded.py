@@ -163,6 +163,8 @@ def confounded(
     from .._correction.correction import Correction
 
     check_annotated(adata)
+    if not as_names(batch_key) and isinstance(remove, tuple) and not remove and order is None and model is None:
+        raise ValueError(f"{arg('batch_key')} must name at least one column, unless you give {arg('remove')}.")
     if isinstance(mask_var, str):
         require(mask_var, adata.var.columns, "var column")
         mask_var = adata.var[mask_var].to_numpy()

@@ -138,7 +138,7 @@ def test_counts_stay_counts_and_keep_their_depth(counts, caplog):
     np.testing.assert_allclose(fixed[1:].sum(1), counts.X[1:].sum(1), rtol=0.25)
     before, after = (difference(x[1:] / x[1:].sum(1, keepdims=True), first[1:]) for x in (counts.X, fixed))
     assert np.linalg.norm(after) < 0.4 * np.linalg.norm(before)
-    assert "differential expression on the raw counts" in caplog.text
+    assert "give the raw values to pc.tl.differential" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -118,7 +118,7 @@ def test_the_log_and_uns_give_a_held_out_score(caplog):
     pc.pp.confounded(adata, hide=True)
     told = adata.uns["confounded"]["diagnostics"]
     assert told["held_out_samples"] == 200
-    assert 0.3 < told["held_out_auc"] < 0.75 < told["held_out_auc_default"]
+    assert 0.4 < told["held_out_auc"] < told["held_out_auc_default"] - 0.15
     assert told["hiding_cost"] == pytest.approx(loss(hidden, plain), rel=0.2)
     assert f"an AUC of {told['held_out_auc']:.2f}" in caplog.text
     assert "chance is 0.5" in caplog.text

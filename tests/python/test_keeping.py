@@ -49,8 +49,12 @@ def test_a_comparison_stores_its_results_beside_the_users(bulk, caplog):
 
 def test_what_is_replaced_or_left_out_of_date_is_announced(bulk, caplog):
     bulk.layers["confounded"] = bulk.X
-    with pytest.warns(UserWarning, match=r"replaces what was in 'layers\[confounded"):
+    with pytest.raises(ValueError, match=r"would replace your 'layers\[confounded"):
         pc.pp.confounded(bulk)
+    bulk.layers["mine"] = bulk.layers.pop("confounded")
+    with pytest.warns(UserWarning, match=r"replaces what was in 'layers\[mine"):
+        pc.pp.confounded(bulk, key_added="mine")
+    pc.pp.confounded(bulk)
     with pytest.warns(UserWarning, match=r"leaves 'layers\[confounded.* as an earlier one"):
         pc.pp.confounded(bulk, output="embedding", reference="batch0")
     assert "replaces an earlier result in 'obsm" in caplog.text

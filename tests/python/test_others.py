@@ -53,7 +53,7 @@ def test_nears_the_truth_despite_odd_genes(name):
 def test_sva_without_protection_warns_and_removes_its_surrogates(bulk):
     with pytest.warns(UserWarning, match="removes the strongest biology"):
         pc.pp.sva(bulk)
-    surrogates = _rbridge.call("surrogates", values=bulk.X.astype(float), seed=0)
+    surrogates, _ = _rbridge.call("surrogates", values=bulk.X.astype(float), seed=0)
     expected = bulk.X - LinearRegression().fit(surrogates, bulk.X).predict(surrogates) + bulk.X.mean(0)
     np.testing.assert_allclose(bulk.layers["sva"], expected, atol=1e-4)
     assert not np.allclose(expected, bulk.X, atol=0.1)

@@ -267,7 +267,9 @@ class Survey:
             # Numbers that text parts from the long run of them belong with that text.
             run = np.cumsum(self._typed(0, rows)[1] > len(rows) / 2)[genes]
             is_apart = np.bincount(run)[run] < np.bincount(run).max() / 4
-            self._announce(list(self.header[genes[is_apart]]), "genes", f"name the genes with {arg('genes')}")
+            self._announce(
+                list(self.header[genes[genes > genes[~is_apart][-1]]]), "genes", f"name the genes with {arg('genes')}"
+            )
             lines = self.values[np.ix_(rows[:: len(rows) // 500 + 1], genes[~is_apart])].T
             genes = self._genes(genes[~is_apart], lines, decimals, self.header)
         is_id = len({*row_names}) == len(self.rows) or not header[first] or self.titled[first]

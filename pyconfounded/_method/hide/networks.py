@@ -69,9 +69,9 @@ class _Training:
         return Network(hidden, gates - self.mix @ gates, output)
 
 
-def _beyond_chance(gains: Tensor) -> float:
-    """The mean of held-out samples' gains, less three standard errors. Under ten samples can't make it positive."""
-    return float((gains.sum() - 3 * gains.norm()) / len(gains))
+def _beyond_chance(gains: Tensor, errors: float = 3) -> float:
+    """The mean of held-out samples' gains, less that many standard errors. Under ten samples can't reach three."""
+    return float((gains.sum() - errors * gains.norm()) / len(gains))
 
 
 @torch.no_grad()
@@ -141,7 +141,8 @@ def fit_adversary(
         move = training.units_and_move(held, training.weights)[1]
         logits = judged(held, move)
         history.append(torch.stack([cross_entropy(logits, rows.batch[held]), unaided, move.square().mean()]))
-        tells = _beyond_chance(((logits - blind[held]).softmax(dim=1) * surprise * rows.reach[held]).sum(dim=1)) > 0
+        gains = ((logits - blind[held]).softmax(dim=1) * surprise * rows.reach[held]).sum(dim=1)
+        tells = _beyond_chance(gains, 1 if has_moved else 3) > 0  # it takes more to start than to go on
         has_moved |= tells
         waited = 0 if tells else waited + 1
         if waited == settings.PATIENCE * (1 + (not has_moved)):

@@ -22,4 +22,4 @@ CHECK_STEPS = 20  # between looks at the held-out samples
 PATIENCE = 4  # looks without a gain, after which training stops
 ADVERSARY_AXES = 32
 NOISE = 0.3  # SDs, added to what the discriminator sees, so that it can't learn single samples
-MOVE_COST = 0.3  # nats per squared SD, so that the adversary moves no further than it must
+MOVE_COST = 1.5  # nats per squared SD, so that the adversary moves no further than it must
