@@ -67,6 +67,17 @@ def test_each_design_of_version_2_gives_its_stored_output(name, tmp_path):
             assert close.mean() > 0.997
 
 
+@pytest.mark.parametrize("name", ["bulk", "cells", "hidden_bulk", "hidden_cells", "drift", "paper", "format_2"])
+def test_a_version_3_model_gives_its_stored_output(name):
+    stored = ad.read_h5ad(FIXTURES / "v3" / f"{name}.h5ad")
+    design = {role: stored.obs[list(columns)] for role, columns in stored.uns["design"].items()}
+    model = pc.Confounded.load(FIXTURES / "v3" / f"{name}.safetensors")
+    fixed = dense(model.transform(stored.X, **design))
+    assert np.isclose(fixed, dense(stored.layers["confounded"]), rtol=2e-3, atol=2e-3).mean() > 0.99
+    assert not np.allclose(fixed, dense(stored.X), atol=0.05)
+    np.testing.assert_allclose(model.embed(stored.X, **design), stored.obsm["X_confounded"], atol=5e-3)
+
+
 def test_format_1_still_opens():
     stored, model = ad.read_h5ad(FIXTURES / "result_v1.h5ad"), pc.Confounded.load(FIXTURES / "model_v1.safetensors")
     fixed = model.transform(stored.X, batch=stored.obs["batch"], protect=stored.obs["label"])
