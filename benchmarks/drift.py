@@ -1,4 +1,7 @@
-"""Drift beside SERRF and a curve through the pools. The score is the repeats' share of the variance."""
+"""Drift beside SERRF and a curve through the pools. pyserrf needs scikit-learn 1.6.
+
+The score is the repeats' share of the variance, over that after batch means are removed.
+"""
 
 from importlib import import_module
 
@@ -24,13 +27,11 @@ def through_the_pools(logs: np.ndarray, obs: pd.DataFrame) -> np.ndarray:
 
 
 def serrf(logs: np.ndarray, obs: pd.DataFrame) -> np.ndarray:
-    """It can't take missing values, so they are filled in, and taken out again."""
     table = pd.DataFrame(np.exp(logs.astype(float))).rename(columns="f{}".format)
-    table = table.fillna(table.groupby(obs["batch"].to_numpy()).transform("median")).fillna(table.median())
     kind = np.where(obs["pool"].notna(), "qc", "sample")
     table = table.assign(sampleType=kind, batch=obs["batch"].to_numpy().astype(str), time=obs["order"].to_numpy())
     fixed = SERRF(random_state=0, other_columns=[]).fit_transform(table, return_data_only=True).sort_index()
-    return np.where(np.isnan(logs), np.nan, np.log(fixed.to_numpy(float)))
+    return np.log(fixed.to_numpy(float))
 
 
 def ours(logs: np.ndarray, obs: pd.DataFrame, **options: str) -> np.ndarray:
@@ -48,7 +49,9 @@ for name in ("lipids_serrf", "drift_lcms_hapmap", "drift_proteome"):
     results["`order`"] = ours(logs, obs, order="order")
     if is_pool.any():
         results["`order` and pools"] = ours(logs, obs, order="order", replicates="pool")
-        results |= {"A curve through the pools": through_the_pools(logs, obs), "pyserrf": serrf(logs, obs)}
+        results["A curve through the pools"] = through_the_pools(logs, obs)
+    if is_pool.any() and not np.isnan(logs).any():
+        results["pyserrf"] = serrf(logs, obs)
     repeats = obs["replicate"].to_numpy()[~is_pool]
     shares = pd.Series({method: jobs.repeats_share(values[~is_pool], repeats) for method, values in results.items()})
     rows[name] = shares / shares.pop("Batch means")

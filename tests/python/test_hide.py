@@ -173,6 +173,16 @@ def test_a_type_that_one_batch_has_alone_keeps_its_markers():
     assert (markers[label < 3] > 0).mean() < 0.01
 
 
+def test_a_response_that_each_small_study_shows_in_its_own_way_stays():
+    rng, study, is_treated = np.random.default_rng(0), np.arange(60) // 6, np.arange(60) % 2 == 1
+    effect = rng.normal(0, 1, 300)
+    responses = effect + rng.normal(0, 1, (10, 300))
+    values = rng.normal(8, 1, (10, 300))[study] + is_treated[:, None] * responses[study] + rng.normal(0, 0.3, (60, 300))
+    adata = annotated(values.astype(np.float32), study)
+    default, hidden = (slope(difference(corrected(adata, hide=hide), is_treated), effect) for hide in (False, True))
+    assert hidden > 0.75 * default > 0.5
+
+
 def test_compare_runs_it():
     table = pc.tl.compare(distorted(200)[0], methods=["confounded", "hide"])
     assert table.loc["hide", "forest_leak"] < table.loc["confounded", "forest_leak"] - 0.3

@@ -36,12 +36,19 @@ def refuse_if_long(grid: Grid, numbers: Numbers, rows: np.ndarray) -> None:
             )
 
 
-def long_columns(grid: Grid, names: Sequence[str]) -> list[int]:
+def long_columns(grid: Grid, names: Sequence[str], rows: np.ndarray) -> list[int]:
     if len(set(names)) != 3 or len(names) != 3:
         raise ValueError(f"{arg('long')} takes three columns: the sample, the gene and the value.")
+    folded = {name.casefold(): name for name in grid.header}
+    names = [name if name in grid.header else folded.get(name.casefold(), name) for name in names]
     for name in names:
         require(name, grid.header, "column")
-    return [grid.header.index(name) for name in names]
+    columns = [grid.header.index(name) for name in names]
+    if (is_blank := (grid.text(rows, columns[:2]) == "").any(axis=1)).any():
+        raise ValueError(
+            f"{grid.place(rows[is_blank.argmax()], columns[1])} has no sample or no gene. Delete that row."
+        )
+    return columns
 
 
 def axis_of(names: np.ndarray, others: pd.DataFrame) -> tuple[np.ndarray, pd.DataFrame]:

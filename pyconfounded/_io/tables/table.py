@@ -75,7 +75,7 @@ def _survey(path: Path, roles: Roles, sheet: Sheet | None) -> tuple[Grid, Number
     found = Numbers.of(grid, roles.decimal)
     rows = np.flatnonzero((found.kinds != numbers.BLANK).any(axis=1))
     if roles.long:
-        *keys, value = long.long_columns(grid, roles.long)
+        *keys, value = long.long_columns(grid, roles.long, rows)
         others = np.setdiff1d(np.flatnonzero(grid.header), [*keys, value])
         return grid, found, Layout(False, rows, np.array([value]), keys[0], rows[:0], others), None
     if not standards.is_gct(data):
@@ -116,7 +116,7 @@ class Table:
         beside_names = [header[at] or f"column {at + 1}" for at in layout.other_columns]
         down = _axis(names, None if layout.names is None else header[layout.names], frame(grid, beside_names, beside))
         if roles.long:
-            return cls(grid, layout, decimal, values)._pivoted(down, roles.long[1])
+            return cls(grid, layout, decimal, values)._pivoted(down, long.long_columns(grid, roles.long, rows)[1])
         # Genes that the user left out are passed through, but describe no sample.
         other_rows = layout.other_rows[: 0 if roles.genes else None]
         above = [found.column(grid, np.array([at]), columns) for at in other_rows]
@@ -137,13 +137,11 @@ class Table:
             adata = AnnData(values.T if layout.genes_in_rows else values, obs, var)
         return cls(grid, layout, decimal, values), adata
 
-    def _pivoted(self, rows: pd.DataFrame, gene_key: str) -> tuple["Table", AnnData]:
+    def _pivoted(self, rows: pd.DataFrame, gene_column: int) -> tuple["Table", AnnData]:
         """`rows` has the table's other columns, by sample. A pair without a row is a missing value."""
         grid = self.grid
         sample, obs = long.axis_of(rows.index.to_numpy(), rows)
-        gene, var = long.axis_of(
-            grid.text(self.layout.rows, [grid.header.index(gene_key)])[:, 0], rows.drop(columns=list(obs))
-        )
+        gene, var = long.axis_of(grid.text(self.layout.rows, [gene_column])[:, 0], rows.drop(columns=list(obs)))
         if (twice := pd.MultiIndex.from_arrays([sample, gene]).duplicated()).any():
             raise ValueError(
                 f"{grid.path.name} has two rows for {obs.index[sample[twice][0]]!r} and {var.index[gene[twice][0]]!r}. "

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot, silu
 
 from ..._numerics.layers import adam, dense, layer
-from ..._numerics.linalg import principal_axes, product
+from ..._numerics.linalg import eye, principal_axes, product
 from ..._numerics.normal import normal
 from ..._numerics.pieces import tiled_product
 from . import settings
@@ -65,8 +65,10 @@ class _Training:
             average.lerp_(weight.detach(), 1 / settings.CHECK_STEPS)
 
     def network(self) -> Network:
+        """A small batch's move is shrunk: the little that it shows of its own is mostly its samples' biology."""
+        sizes = self.indicators.sum(dim=0)[:, None]
         hidden, gates, output = (average.clone() for average in self.averages[:3])
-        return Network(hidden, gates - self.mix @ gates, output)
+        return Network(hidden, (gates - self.mix @ gates) * sizes / (sizes + settings.ADVERSARY_AXES), output)
 
 
 def _beyond_chance(gains: Tensor, errors: float = 3) -> float:
@@ -76,7 +78,10 @@ def _beyond_chance(gains: Tensor, errors: float = 3) -> float:
 
 @torch.no_grad()
 def fit_bends(residuals: Tensor, rows: Rows, mix: Tensor, generator: torch.Generator) -> Network | None:
-    """A second output learns what all batches share, and is then dropped."""
+    """What all batches share comes first: a regression on the features, and a second output that is then dropped."""
+    features = rows.features.double()
+    solver = torch.linalg.solve(features.T @ features + eye(features.shape[1], features), features.T)
+    shared = solver.float() @ residuals
     training = _Training(rows.state, residuals.shape[1], rows, mix, generator)
     training.weights.append(residuals.new_zeros(residuals.shape[1], settings.WIDTH + 1).requires_grad_())
     training.averages.append(training.weights[-1].detach().clone())
@@ -84,7 +89,8 @@ def fit_bends(residuals: Tensor, rows: Rows, mix: Tensor, generator: torch.Gener
 
     def errors(samples: Tensor, weights: list[Tensor]) -> tuple[Tensor, Tensor]:
         units, move = training.units_and_move(samples, weights[:3])
-        return residuals.index_select(0, samples) - dense(units, weights[3]), move
+        rest = torch.addmm(residuals.index_select(0, samples), rows.features[samples], shared, alpha=-1)
+        return rest - dense(units, weights[3]), move
 
     best, best_gain, waited = None, 0.0, 0
     for minibatches in training.rounds:
@@ -95,7 +101,7 @@ def fit_bends(residuals: Tensor, rows: Rows, mix: Tensor, generator: torch.Gener
         error, move = errors(training.held, training.averages)
         gain = _beyond_chance((error.square() - (error + move).square()).mean(dim=1))
         best, best_gain, waited = (training.network(), gain, 0) if gain > best_gain else (best, best_gain, waited + 1)
-        if waited == settings.PATIENCE:
+        if waited == settings.PATIENCE * (1 + (best is not None)):
             break
     return best
 
@@ -157,6 +163,6 @@ def fit_adversary(
 def _blind_logits(rows: Rows, training: _Training) -> Tensor:
     """Samples x batches, by ridge regression of the indicators."""
     given = torch.cat([rows.given, rows.state], dim=1).double()
-    gram = given.T @ given + torch.eye(given.shape[1], device=given.device)
+    gram = given.T @ given + eye(given.shape[1], given)
     shares = given @ torch.linalg.solve(gram, given.T @ training.indicators.double())
     return shares.float().clamp_min(0).add_(training.indicators.mean(dim=0) / 20).log_()
