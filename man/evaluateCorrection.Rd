@@ -63,7 +63,8 @@ object it is a layer of the default assay, \code{"data"} unless given, or anothe
 that \code{\link[=set.seed]{set.seed()}} makes the call repeatable.}
 
 \item{methods}{Of \code{"confounded"}, \code{"hide"}, \code{"paper"}, \code{"combat"}, \code{"combat_seq"}, \code{"limma"}, \code{"sva"},
-\code{"scale_batches"} and \code{"mmd_resnet"}. One that has the name of an entry of \code{corrected} is not run again.}
+\code{"scale_batches"}, \code{"mmd_resnet"} and \code{"harmony"}. One that has the name of an entry of \code{corrected} is not run
+again.}
 
 \item{protect}{Columns whose effect must stay, given as \code{batch} is. Numbers are amounts, and anything else groups.
 Or a formula over the sample columns, such as \code{~ condition + age}, or a model matrix, as ComBat's \code{mod}.}

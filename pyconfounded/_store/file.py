@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save as serialise
 from torch import Tensor
@@ -30,7 +31,7 @@ def _checksum(document: str, tensors: Iterable[Tensor]) -> str:
 def _without_tensors(node: Any, tensors: dict[str, Tensor], path: str = "") -> Any:
     """They go into `tensors`, named by their place."""
     if isinstance(node, Tensor):
-        tensors[path] = node
+        tensors[path] = node.clone(memory_format=torch.contiguous_format)  # two entries may share memory
         return {"tensor": path}
     if isinstance(node, dict):
         return {key: _without_tensors(value, tensors, f"{path}/{key}") for key, value in node.items()}
