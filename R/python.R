@@ -13,11 +13,11 @@
 
 .onLoad <- function(libname, pkgname) {
   if ("py_require" %in% getNamespaceExports("reticulate")) {
-    require <- getExportedValue("reticulate", "py_require")
+    declare <- getExportedValue("reticulate", "py_require")
     if (reticulate::py_available()) {
-      require(.unclaimed(.requirements(), require()$packages))
+      declare(.unclaimed(.requirements(), declare()$packages))
     } else {
-      require(.requirements(), python_version = ">=3.11")
+      declare(.requirements(), python_version = ">=3.11")
     }
   }
 }
