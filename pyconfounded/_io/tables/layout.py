@@ -238,7 +238,7 @@ class Survey:
             numbers, _, typed = self._typed(1, samples)
             rows = rows[(numbers[rows] > 0).argmax() :] if self.kinds[rows[0], samples].min() == TEXT else rows
             every_name = self.grid.text(np.arange(len(numbers)), [self.first])[:, 0]
-            rows = self._genes(rows, self.values[np.ix_(rows, samples[:: len(samples) // 500 + 1])], typed, every_name)
+            rows = self._genes(rows, self.values[np.ix_(rows, likeness.some_of(samples))], typed, every_name)
         if len(samples) > 1 and len(rows) and listed_in_sheet is None and not given[: len(header)].any():
             samples = self._samples(samples, rows)
         corner, stems = header[self.first], {name.rstrip("0123456789") for name in self.header[samples]}
@@ -270,7 +270,7 @@ class Survey:
             self._announce(
                 list(self.header[genes[genes > genes[~is_apart][-1]]]), "genes", f"name the genes with {arg('genes')}"
             )
-            lines = self.values[np.ix_(rows[:: len(rows) // 500 + 1], genes[~is_apart])].T
+            lines = self.values[np.ix_(likeness.some_of(rows), genes[~is_apart])].T
             genes = self._genes(genes[~is_apart], lines, decimals, self.header)
         is_id = len({*row_names}) == len(self.rows) or not header[first] or self.titled[first]
         names = first if is_id and not (first in genes or design[first]) else None

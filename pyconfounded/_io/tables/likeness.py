@@ -16,6 +16,11 @@ def _some(lines: np.ndarray) -> np.ndarray:
     return lines[:, :: lines.shape[1] // SEEN_CELLS + 1]
 
 
+def some_of(samples: np.ndarray) -> np.ndarray:
+    """Enough to tell a gene by. They are drawn, as a column of labels may repeat at any even step."""
+    return np.sort(np.random.default_rng(0).permutation(samples)[:64])
+
+
 def like_samples(lines: np.ndarray) -> np.ndarray:
     """Samples x some of them: true where two have decimals alike, and the bulk of their values overlaps."""
     with warnings.catch_warnings(action="ignore"):  # of an empty line
