@@ -17,6 +17,11 @@ def eye(size: int, like: Tensor) -> Tensor:
     return torch.eye(size, device=like.device, dtype=like.dtype)
 
 
+def ridge(gram: Tensor, sums: Tensor) -> Tensor:
+    """The slopes of these normal equations, each with a N(0, 1) prior."""
+    return torch.linalg.solve(gram + eye(len(gram), gram), sums)
+
+
 def gram_inverse(columns: Tensor) -> Tensor:
     """The inverse of `columns.T @ columns` on the directions that the columns span."""
     gram = columns.double().T @ columns.double()

@@ -73,16 +73,17 @@ class Evidence:
         """A column that cuts the samples into many small groups, inside which they are clearly alike."""
         design = np.hstack([variance.indicators(self.batch), self.biology])
         points = variance.residuals(leading_components(self._values(RAW), self.seed), design)
+        dof = len(design) - np.linalg.matrix_rank(design)
         found = {}
         for key, column in self.obs.items():
             codes = labels(column).codes.astype(int)
             codes = np.where(codes < 0, codes.max() + 1 + np.arange(len(codes)), codes)
             groups = variance.indicators(pd.factorize(codes)[0])
             if design.shape[1] < groups.shape[1] <= 0.8 * len(codes) and column.dtype.kind != "f":
-                left = np.square(variance.residuals(points, np.hstack([design, groups]))).sum()
-                ranks = np.linalg.matrix_rank(design), np.linalg.matrix_rank(np.hstack([design, groups]))
-                free = len(codes) - np.array(ranks)
-                found[str(key)] = np.square(points).sum() / free[0] / (left / free[1] + 1e-30) if free[1] else 0
+                both = np.hstack([design, groups])
+                left = np.square(variance.residuals(points, both)).sum()
+                dof_left = len(both) - np.linalg.matrix_rank(both)
+                found[str(key)] = np.square(points).sum() / dof / (left / dof_left + 1e-30) if dof_left else 0
         return max((key for key in found if found[key] > LIKE_REPEATS), key=found.__getitem__, default=None)
 
     @cached_property

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from ..._numerics.linalg import eye
+from ..._numerics.linalg import ridge
 from . import settings
 
 
@@ -30,7 +30,7 @@ class Contrasts:
     def of(cls, batch: Tensor, given: Tensor, mix: Tensor, generator: torch.Generator) -> "Contrasts":
         """`given` is samples x columns in which batches may differ, each with a N(0, 1) prior on its slope."""
         given = given.double()
-        solver = torch.linalg.solve(given.T @ given + eye(given.shape[1], given), given.T)
+        solver = ridge(given.T @ given, given.T)
 
         def unexplained(rows: Tensor) -> Tensor:
             return rows - rows @ given @ solver

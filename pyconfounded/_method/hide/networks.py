@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot, silu
 
 from ..._numerics.layers import adam, dense, layer
-from ..._numerics.linalg import eye, principal_axes, product
+from ..._numerics.linalg import principal_axes, product, ridge
 from ..._numerics.normal import normal
 from ..._numerics.pieces import tiled_product
 from . import settings
@@ -80,7 +80,7 @@ def _beyond_chance(gains: Tensor, errors: float = 3) -> float:
 def fit_bends(residuals: Tensor, rows: Rows, mix: Tensor, generator: torch.Generator) -> Network | None:
     """What all batches share comes first: a regression on the features, and a second output that is then dropped."""
     features = rows.features.double()
-    solver = torch.linalg.solve(features.T @ features + eye(features.shape[1], features), features.T)
+    solver = ridge(features.T @ features, features.T)
     shared = solver.float() @ residuals
     training = _Training(rows.state, residuals.shape[1], rows, mix, generator)
     training.weights.append(residuals.new_zeros(residuals.shape[1], settings.WIDTH + 1).requires_grad_())
@@ -163,6 +163,5 @@ def fit_adversary(
 def _blind_logits(rows: Rows, training: _Training) -> Tensor:
     """Samples x batches, by ridge regression of the indicators."""
     given = torch.cat([rows.given, rows.state], dim=1).double()
-    gram = given.T @ given + eye(given.shape[1], given)
-    shares = given @ torch.linalg.solve(gram, given.T @ training.indicators.double())
+    shares = given @ ridge(given.T @ given, given.T @ training.indicators.double())
     return shares.float().clamp_min(0).add_(training.indicators.mean(dim=0) / 20).log_()

@@ -8,7 +8,7 @@ from torch.nn.functional import one_hot, pad
 
 from ..._core.coding import DesignMatrix
 from ..._numerics import draws
-from ..._numerics.linalg import eye
+from ..._numerics.linalg import ridge
 from ..._numerics.pieces import group_means, tiled_product
 from .. import settings as method_settings
 from ..basis import Basis
@@ -95,7 +95,7 @@ class Reading:
         place = pad(self._place(seen), (0, 1), value=settings.FREE_SD).double()
         weighted = place * in_target[:, None]
         lag = (seen.lag[:, : len(sd)] / self.unit).double()
-        usual = torch.linalg.solve(weighted.T @ place + eye(place.shape[1], place), weighted.T @ lag)
+        usual = ridge(weighted.T @ place, weighted.T @ lag)
         return replace(self, usual_lag=usual.float())
 
     def _place(self, seen: Seen) -> Tensor:
