@@ -2,8 +2,8 @@
 
 import warnings
 import zlib
-from collections.abc import Iterable, Sequence
-from contextlib import closing
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from ..._core.spelling import arg
 from .grid import HEAD_ROWS, Grid, check_size, find_header
 
 MAX_ROWS, MAX_COLUMNS = 1_048_576, 16_384
+_DAMAGE = BadZipFile, zlib.error, EOFError, LookupError, OSError, RuntimeError, SyntaxError, TypeError, ValueError
 
 
 def _typed(value: Any) -> str:
@@ -28,47 +29,48 @@ class Worksheet(NamedTuple):
     rows: list[tuple[Any, ...]]  # with the results of its formulas
 
 
-def _rows(path: Path, title: str | None, *, formulas: bool) -> tuple[str, list[list[Any]]]:
-    """The cells of that sheet. The default is the first one with a table, which a cover sheet lacks."""
+@contextmanager
+def _opened(path: Path, *, formulas: bool = False) -> Iterator[Any]:
     import openpyxl
 
-    with closing(openpyxl.load_workbook(path, read_only=True, data_only=not formulas)) as book:
-        for sheet in book.worksheets:
-            sheet.reset_dimensions()  # some programs state them wrongly
-        if title is None:
-            heads = {sheet.title: list(islice(sheet.iter_rows(values_only=True), 200)) for sheet in book.worksheets}
-            sizes = {name: sum(cell is not None for row in rows for cell in row) for name, rows in heads.items()}
-            title, *others = (name for name, size in sizes.items() if size >= max(sizes.values()) / 4)
-            if others:
-                warn(f"Of {path.name}, the sheet {title!r} is read, not {listed(others)}. See {arg('worksheet')}.")
-        require(title, book.sheetnames, "sheet")
+    try:
+        with ZipFile(path) as archive:
+            # Deflate packs 1,032 to 1 at most, so a larger size is damage, which reading then finds.
+            check_size(path, min(sum(member.file_size for member in archive.infolist()), 1032 * path.stat().st_size))
+        with (
+            warnings.catch_warnings(action="ignore"),  # of styles and extensions that openpyxl doesn't know
+            closing(openpyxl.load_workbook(path, read_only=True, data_only=not formulas)) as book,
+        ):
+            for sheet in book.worksheets:
+                sheet.reset_dimensions()  # some programs state them wrongly
+            yield book
+    except _DAMAGE as error:
+        raise ValueError(f"{path.name} is damaged, or is no Excel workbook. Save it again as .xlsx.") from error
+
+
+def _title(path: Path, asked: str | None) -> str:
+    """The default is the first sheet with a table, which a cover sheet lacks."""
+    with _opened(path) as book:
+        sizes = {
+            sheet.title: sum(cell is not None for row in islice(sheet.values, 200) for cell in row) for sheet in book
+        }
+        title, *others = (name for name, size in sizes.items() if size >= max(sizes.values()) / 4)
+    if others and asked is None:
+        warn(f"Of {path.name}, the sheet {title!r} is read, not {listed(others)}. See {arg('worksheet')}.")
+    require(asked or title, list(sizes), "sheet")
+    return asked or title
+
+
+def _rows(path: Path, title: str, *, formulas: bool) -> list[list[Any]]:
+    with _opened(path, formulas=formulas) as book:
         # A formula whose result is empty text has no value either, but has a type.
-        return title, [["" if cell.data_type == "str" else cell.value for cell in row] for row in book[title]]
+        return [["" if cell.data_type == "str" else cell.value for cell in row] for row in book[title]]
 
 
 def read(path: Path, worksheet: str | None) -> Grid:
     """Formulas give their stored results."""
-    try:
-        with ZipFile(path) as archive, warnings.catch_warnings():
-            # Deflate packs 1,032 to 1 at most, so a larger size is damage, which reading then finds.
-            check_size(path, min(sum(member.file_size for member in archive.infolist()), 1032 * path.stat().st_size))
-            warnings.filterwarnings("ignore", module="openpyxl")  # of styles and extensions that it doesn't know
-            title, stored = _rows(path, worksheet, formulas=False)
-            typed = _rows(path, title, formulas=True)[1] if any(None in row for row in stored) else []
-    except (
-        BadZipFile,
-        zlib.error,
-        EOFError,
-        LookupError,
-        OSError,
-        RuntimeError,
-        SyntaxError,
-        TypeError,
-        ValueError,
-    ) as error:
-        if str(error).startswith("There is no sheet"):
-            raise
-        raise ValueError(f"{path.name} is damaged, or is no Excel workbook. Save it again as .xlsx.") from error
+    stored = _rows(path, title := _title(path, worksheet), formulas=False)
+    typed = _rows(path, title, formulas=True) if any(None in row for row in stored) else []
     for number, pair in enumerate(zip(stored, typed, strict=False), 1):
         if lost := [formula for value, formula in zip(*pair, strict=False) if value is None and formula is not None]:
             raise ValueError(

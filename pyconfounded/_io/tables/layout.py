@@ -168,7 +168,8 @@ class Survey:
             numeric[at] = (numbers[at] or inside[at]) and all(map(_PLACEHOLDER.fullmatch, words))
         return numeric | (usable & is_empty), decimals
 
-    def _announce(self, names: Sequence[str], kind: str, remedy: str) -> None:
+    def _announce(self, names: np.ndarray, kind: str = "genes", remedy: str | None = None) -> None:
+        remedy = remedy or f"name the genes with {arg('genes')}"
         if len(names):
             warn(
                 f"In {self.grid.path.name}, {listed(names)} don't look like the {kind} beside them, so they are taken "
@@ -179,7 +180,7 @@ class Survey:
         """Of these positions, all from the first that looks like the others to the last."""
         like = np.flatnonzero(likeness.like_genes(lines, decimals[candidates]))
         genes = candidates[like[0] : like[-1] + 1] if len(like) else candidates
-        self._announce(list(names[candidates[candidates > genes[-1]]]), "genes", f"name the genes with {arg('genes')}")
+        self._announce(names[candidates[candidates > genes[-1]]])
         return genes
 
     def _samples(self, candidates: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -198,7 +199,7 @@ class Survey:
                 f"In {self.grid.path.name}, {listed(odd)} may be samples, or other measures of them. To say which, "
                 f"{remedy}."
             )
-        self._announce(list(names[~is_sample]), "samples", remedy)
+        self._announce(names[~is_sample], "samples", remedy)
         return candidates[is_sample]
 
     def _layout(
@@ -267,9 +268,7 @@ class Survey:
             # Numbers that text parts from the long run of them belong with that text.
             run = np.cumsum(self._typed(0, rows)[1] > len(rows) / 2)[genes]
             is_apart = np.bincount(run)[run] < np.bincount(run).max() / 4
-            self._announce(
-                list(self.header[genes[genes > genes[~is_apart][-1]]]), "genes", f"name the genes with {arg('genes')}"
-            )
+            self._announce(self.header[genes[genes > genes[~is_apart][-1]]])
             lines = self.values[np.ix_(likeness.some_of(rows), genes[~is_apart])].T
             genes = self._genes(genes[~is_apart], lines, decimals, self.header)
         is_id = len({*row_names}) == len(self.rows) or not header[first] or self.titled[first]

@@ -10,9 +10,7 @@ import pyarrow.compute as pac
 from ..._core.spelling import arg
 from .grid import Grid
 
-PLAIN, POINT, COMMA, MISSING, BLANK, TEXT, ODD = range(
-    7
-)  # the last is text that holds digits and marks alone, as 1,204.5
+PLAIN, POINT, COMMA, MISSING, BLANK, TEXT, ODD = range(7)  # the last is text like a number, as 1,204.5
 PIECE = 2**17
 _MISSING = pa.array(["na", "nan", "n/a", "#n/a", "<na>", "null", "none"], pa.large_string())
 _NUMBER = r"^[-+]?((\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?|[iI]nf)$"

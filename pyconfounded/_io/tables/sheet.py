@@ -52,6 +52,9 @@ class Sheet:
         columns = ((key, ids if wanted <= {*ids} else respelt(ids)) for key, ids in self.ids)
         return max(columns, key=lambda column: len(wanted.intersection(column[1]) - {""}))
 
+    def _no_header(self, sample: str) -> ValueError:
+        return ValueError(f"{self.name} begins with the sample {sample!r}. Add a header that names its columns.")
+
     def knows(self, samples: Sequence[str]) -> np.ndarray:
         return pd.Index(samples).isin({*self._best(samples)[1]} - {""})
 
@@ -59,7 +62,7 @@ class Sheet:
         """An id that only the sheet has, beside a like one that only the table has, is one sample or two."""
         key, ids = self._best(names)
         if key in names[1:]:
-            raise ValueError(f"{self.name} begins with the sample {key!r}. Add a header that names its columns.")
+            raise self._no_header(key)
         for name in pd.Index(names).difference(ids)[:100]:
             if close := get_close_matches(name.casefold(), ids.difference(names).str.casefold()[:2000], 1, 0.85):
                 raise ValueError(
@@ -97,7 +100,7 @@ class Sheet:
                 f"column, {key!r}, has {listed(sorted(ids), 3)}. Spell them the same in both."
             )
         if key in samples and key not in ids:
-            raise ValueError(f"{self.name} begins with the sample {key!r}. Add a header that names its columns.")
+            raise self._no_header(key)
         if len(missing := samples[~samples.isin(ids)]):
             raise ValueError(
                 f"{self.name} has no row for {listed(missing)} of {source}, only for {listed(ids, 2)}. Add them."

@@ -71,7 +71,7 @@ def _survey(path: Path, roles: Roles, sheet: Sheet | None) -> tuple[Grid, Number
         grid, described = standards.read_geo(path, data)
         roles = replace(roles, genes_in="rows")
     else:
-        grid = reader(path) if reader else text.parse(path, data, 2 if standards.is_gct(data) else None)
+        grid = reader(path) if reader else (standards.read_gct if standards.is_gct(data) else text.parse)(path, data)
     found = Numbers.of(grid, roles.decimal)
     rows = np.flatnonzero((found.kinds != numbers.BLANK).any(axis=1))
     if roles.long:
@@ -84,7 +84,7 @@ def _survey(path: Path, roles: Roles, sheet: Sheet | None) -> tuple[Grid, Number
         return grid, found, _lay_out(Survey(grid, found, roles), sheet), described
     if roles.genes or roles.metadata or roles.genes_in == "columns":
         raise ValueError(f"{path.name} is a GCT file, which says itself what is a gene. Name no genes or metadata.")
-    return grid, found, standards.gct_layout(grid, found, data), None
+    return grid, found, standards.gct_layout(grid, rows, data), None
 
 
 def _axis(names: Any, name: str | None, metadata: pd.DataFrame) -> pd.DataFrame:

@@ -4,7 +4,6 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +15,7 @@ from .grid import HEAD_ROWS, Dialect, Grid, check_size, filled, find_header, siz
 
 DELIMITERS = "\t;,| "  # the first of them wins a tie, since a comma may be a decimal mark
 BOM = "\ufeff"
+_LONE_QUOTE = r'^(#[^"]*)"([^"]*)$'  # in a comment, it opens no field
 HEAD_BYTES = 2**19
 BLOCK_BYTES = 2**25  # pyarrow pays for each column of each block, which is much in a wide table
 
@@ -48,65 +48,55 @@ def lines_of(data: bytes) -> Iterator[str]:
     return io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="")
 
 
-def records(data: bytes, delimiter: str) -> Iterator[tuple[str, list[str]]]:
-    """Each row as typed, and its fields. A quoted field may span lines, unless the row is a comment."""
-    lines, typed = lines_of(data), list[str]()
-
-    def fed(first: str) -> Iterator[str]:
-        for line in [first] if first.lstrip(BOM).startswith("#") else chain([first], lines):
-            typed.append(line)
-            yield line.lstrip(BOM)
-
-    for line in lines:
-        typed.clear()
-        try:
-            row = next(csv.reader(fed(line), delimiter=delimiter), [])
-        except csv.Error:  # a field too long to be one
-            row = [line]
-        yield "".join(typed), row
-
-
-def _head(data: bytes, delimiter: str) -> list[tuple[str, list[str]]]:
+def _head(data: bytes) -> list[str]:
+    """The first lines as typed. Comments and blank lines don't count towards their number."""
     head, rows, size = [], 0, 0
-    for line, row in records(data, delimiter):
-        head.append((line, row))
+    for line in lines_of(data):
+        head.append(line)
         rows, size = rows + bool(re.match(r"[^#]*?\w", line)), size + len(line)
         if rows >= HEAD_ROWS or (rows > 5 and size > HEAD_BYTES):
             break
     return head
 
 
-def _sniff(path: Path, data: bytes) -> tuple[str, int]:
-    """The delimiter and the header's row."""
-    heads = {mark: _head(data, mark) for mark in DELIMITERS}
-    usual = {mark: usual_width([row for _, row in head]) for mark, head in heads.items()}
-    delimiter = max(usual, key=lambda mark: (usual[mark][0] > 1) * (usual[mark][1] + (mark != " ")))
-    (lines, rows), width = zip(*heads[delimiter] or [("", [])], strict=True), usual[delimiter][0]
-    marked = [at for at, line in enumerate(lines) if line.lstrip(BOM).startswith("#")]
+def _delimiter(lines: list[str]) -> str:
+    """The mark that cuts the lines most evenly. csv.Sniffer takes decimal commas for it."""
+    unquoted = re.sub(r'"[^"]*"', "x", "".join(lines)).splitlines()
+    usual = {mark: usual_width([line.split(mark) for line in unquoted]) for mark in DELIMITERS}
+    return max(usual, key=lambda mark: (usual[mark][0] > 1) * (usual[mark][1] + (mark != " ")))
+
+
+def _header_row(path: Path, rows: list[list[str]], lines: list[str]) -> int:
+    """`lines` has the line on which each row begins."""
+    width = usual_width(rows)[0]
+    # One full row after a "#" may be a header, as "#OTU ID" is; several are comments, as cBioPortal's are.
+    marked = {at for at, line in enumerate(lines) if line.startswith("#") and len(rows[at]) == width}
 
     def could_be_header(at: int) -> bool:
-        if at in marked:  # one such row may be a header, as "#OTU ID" is; several are comments, as cBioPortal's are
-            return len(rows[at]) == width and not any(
-                len(rows[other]) == width for other in {at - 1, at + 1} & {*marked}
-            )
+        if lines[at].startswith("#"):
+            return marked & {at - 1, at, at + 1} == {at}
         # R leaves out the field above the row names, but a title with a comma is as short.
         below = [cell for row in rows[at + 1 : at + 2] for cell in row[1:]]
         short = width > 4 or '"' in lines[at] or any(re.fullmatch(r"[-\d.,]+", cell) for cell in below)
         return len(rows[at]) >= width - short
 
-    return delimiter, find_header(path, [row if could_be_header(at) else [] for at, row in enumerate(rows)])
+    return find_header(path, [row if could_be_header(at) else [] for at, row in enumerate(rows)])
 
 
-def parse(path: Path, data: bytes, header_row: int | None = None, end: int | None = None) -> Grid:
-    """With `header_row`, the table is tab-separated, has its header there, and runs up to the byte `end`."""
-    delimiter, header_row = _sniff(path, data) if header_row is None else ("\t", header_row)
-    before, fields = zip(*islice(records(data, delimiter), header_row + 1), strict=True)
-    start, end = len("".join(before).encode()), len(data) if end is None else end
-    header, body = (
-        [" ".join(name.strip().splitlines()) for name in fields[-1]],
-        data[start : min(end, start + BLOCK_BYTES)],
-    )
-    if not (rows := [row for _, row in _head(body, delimiter) if filled(row)]):
+def parse(path: Path, data: bytes, start: int = 0, end: int | None = None) -> Grid:
+    """With `start`, the table is tab-separated, and runs from its header at that byte up to the byte `end`."""
+    typed, end = _head(data[start:end]), len(data) if end is None else end
+    lines = [re.sub(_LONE_QUOTE, r"\1\2", line.lstrip(BOM)) for line in typed]
+    reader = csv.reader(lines, delimiter=(delimiter := "\t" if start else _delimiter(lines)))
+    try:
+        found = [(row, reader.line_num) for row in reader]
+    except csv.Error as error:
+        raise ValueError(f"{path.name} has a {error}. Look for a stray quote, up to line {reader.line_num}.") from error
+    rows, ends = [row for row, _ in found], [end for _, end in found]
+    at = 0 if start else _header_row(path, rows, [lines[first] for first in [0, *ends][:-1]])
+    header, before = [" ".join(name.strip().splitlines()) for name in rows[at]], typed[: ends[at]]
+    start += len("".join(before).encode())
+    if not (rows := list(filter(filled, rows[at + 1 :]))):
         raise ValueError(f"{path.name} has a header but no rows under it.")
     width = usual_width(rows[:-1] or rows)[0]
     if width == len(header) + 1:
@@ -140,7 +130,7 @@ def parse(path: Path, data: bytes, header_row: int | None = None, end: int | Non
         ) from None
     cells = pa.concat_arrays([chunk for column in table.columns for chunk in column.chunks])
     newline = before[-1][len(before[-1].rstrip("\r\n")) :]
-    grid = Grid(path, header, cells, Dialect(delimiter, newline, "".join(before), data[end:].decode()))
+    grid = Grid(path, header, cells, Dialect(delimiter, newline, data[:start].decode(), data[end:].decode()))
     if quoted and data.count(newline[-1].encode(), start, end) >= table.num_rows + data.endswith(
         newline.encode(), 0, end
     ):
