@@ -106,7 +106,7 @@ confounded <- function(x, batch = "batch", protect = NULL, remove = NULL, ref.ba
     .abort("`name` would overwrite '", name, "'. Choose another.")
   }
   column <- paste0(name, "_support")
-  is_stored <- methods::is(x, "Seurat") || methods::is(x, "SummarizedExperiment")
+  is_stored <- .hasAssays(x)
   own <- if (is_stored && is.null(.record(x, name))) .sampleTable(x)[[column]]
   if (!is.null(own) && !(is.double(own) && all(abs(own) <= 1, na.rm = TRUE))) {
     .abort("The result would replace your column '", column, "'. Rename that, or give another `name`.")

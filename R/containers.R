@@ -35,6 +35,8 @@
   }
 }
 
+.hasAssays <- function(x) methods::is(x, "Seurat") || methods::is(x, "SummarizedExperiment")
+
 .isContainer <- function(x) {
   any(vapply(c("SummarizedExperiment", "ExpressionSet", "Seurat"), function(class) methods::is(x, class), TRUE))
 }
@@ -135,7 +137,7 @@
 
 # `x` with each sample's support and each gene's change, where it has a place for them.
 .annotate <- function(x, name, result, ids) {
-  if (methods::is(x, "Seurat") || methods::is(x, "SummarizedExperiment")) {
+  if (.hasAssays(x)) {
     names(result$samples)[names(result$samples) == "confounded_support"] <- paste0(name, "_support")
     x <- .withSampleColumns(x, result$samples, ids)
   }

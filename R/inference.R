@@ -1,5 +1,5 @@
 .checkRaw <- function(x, assay.type) {
-  is_stored <- methods::is(x, "Seurat") || methods::is(x, "SummarizedExperiment")
+  is_stored <- .hasAssays(x)
   name <- if (is.null(assay.type) && methods::is(x, "Seurat")) SeuratObject::DefaultAssay(x) else assay.type
   if (is_stored && is.character(name) && !is.null(.record(x, name)$package_version)) {
     .abort(

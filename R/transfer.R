@@ -17,7 +17,7 @@
 .record <- function(x, name) if (methods::is(x, "Seurat")) x@misc[[name]] else S4Vectors::metadata(x)[[name]]
 
 .checkUnprotected <- function(x, assay.type, labels) {
-  if (is.null(assay.type) || !(methods::is(x, "Seurat") || methods::is(x, "SummarizedExperiment"))) {
+  if (is.null(assay.type) || !.hasAssays(x)) {
     return()
   }
   terms <- unlist(.record(x, assay.type)$params$protect)

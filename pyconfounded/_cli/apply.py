@@ -3,10 +3,10 @@
 from argparse import Namespace
 from contextlib import ExitStack
 
-from .._anndata.inputs import obs_columns
+from .._anndata.inputs import design_of
 from .._anndata.results import Task
 from .._core.columns import as_names
-from .._core.design import NO_KEY, Design, one_batch, with_unknown_batches
+from .._core.design import NO_KEY
 from .._core.files import atomic, check_apart
 from .._correction.correction import Correction
 from . import files
@@ -23,9 +23,8 @@ def run(args: Namespace) -> None:
         args, [*as_names(correction.options.batch_key), *(name for role in names.values() for name in role)]
     )
     adata, table = source.adata, files.table_for(source, output)
-    frames = {role: obs_columns(adata, files.columns(source, own)) for role, own in names.items() if own != [NO_KEY]}
-    batch = with_unknown_batches(frames.pop("batch")) if "batch" in frames else one_batch(adata.n_obs)
-    design = Design(batch, **frames)
+    columns = {role: files.columns(source, own) for role, own in names.items() if own != [NO_KEY]}
+    design = design_of(adata, columns.pop("batch", None), to_correct=True, **columns)
     task = Task(adata, design, args.layer, args.key_added, out=None if table else output)
     cluster = files.cluster_for(args, adata, table)
     if not args.adapt:

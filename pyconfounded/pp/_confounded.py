@@ -163,7 +163,8 @@ def confounded(
     from .._correction.correction import Correction
 
     check_annotated(adata)
-    if not as_names(batch_key) and isinstance(remove, tuple) and not remove and order is None and model is None:
+    is_default = isinstance(remove, tuple) and not remove  # an empty list is what `tl.factors` gives if it finds none
+    if not as_names(batch_key) and is_default and order is None and model is None:
         raise ValueError(f"{arg('batch_key')} must name at least one column, unless you give {arg('remove')}.")
     if isinstance(mask_var, str):
         require(mask_var, adata.var.columns, "var column")

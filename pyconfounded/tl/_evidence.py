@@ -1,6 +1,6 @@
 """What a report measures besides the scores, before and after each correction."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -39,6 +39,7 @@ class Evidence:
     amounts: np.ndarray
     seed: int
     is_cells: bool
+    _components: dict[str, np.ndarray] = field(default_factory=dict)
 
     @classmethod
     def of(cls, adata: AnnData, views: Views, protect: list[str], seed: int, *, is_cells: bool) -> "Evidence":
@@ -72,7 +73,7 @@ class Evidence:
     def subject_key(self) -> str | None:
         """A column that cuts the samples into many small groups, inside which they are clearly alike."""
         design = np.hstack([variance.indicators(self.batch), self.biology])
-        points = variance.residuals(leading_components(self._values(RAW), self.seed), design)
+        points = variance.residuals(self.components(RAW), design)
         dof = len(design) - np.linalg.matrix_rank(design)
         found = {}
         for key, column in self.obs.items():
@@ -100,9 +101,13 @@ class Evidence:
         strata = np.unique((mean @ variance.indicators(self.strata)).round(6), axis=0, return_inverse=True)[1].ravel()
         return batch_test(mean @ values, self.batch[mean.argmax(axis=1)], strata, mean @ self.amounts, self.seed)
 
+    def components(self, name: str) -> np.ndarray:
+        if name not in self._components:
+            self._components[name] = leading_components(self._values(name), self.seed)
+        return self._components[name]
+
     def points(self, name: str) -> np.ndarray:
-        view = self.views.by_name[name]
-        return view.values if view.is_embedding else leading_components(view.values, self.seed)
+        return self._values(name) if self.views.by_name[name].is_embedding else self.components(name)
 
     def types(self, name: str) -> pd.DataFrame:
         """Each cell type's purity and mixing, before and after. Without labels, the result's clusters stand in."""
@@ -121,7 +126,7 @@ class Evidence:
 
     def ties(self, name: str, batches: list[str], first: list[str]) -> pd.DataFrame:
         """Columns x leading components, of (R², whether that is beyond chance). Ids and constants are left out."""
-        points = leading_components(values := self._values(name), self.seed)[:, :COMPONENTS]
+        values, points = self._values(name), self.components(name)[:, :COMPONENTS]
         usable = [
             key
             for key, column in self.obs.items()

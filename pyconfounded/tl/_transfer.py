@@ -100,7 +100,7 @@ def transfer_labels(query: AnnData, reference: AnnData, label_key: str, *, use_r
         )
         raise ValueError(
             f"The query's embedding doesn't lie in the reference's space. Map it with {call}, onto "
-            " the model that was saved from this very fit of the reference."
+            "the model that was saved from this very fit of the reference."
         )
     if not voters.any():
         raise ValueError(f"No sample of the reference has a {label_key!r}. Name the column that holds its labels.")
