@@ -45,6 +45,14 @@ def test_what_pools_show_of_each_sample_goes():
     assert loss(corrected(adata, order="order", replicates="pool"), truth) < 0.3 * loss(corrected(adata), truth)
 
 
+def test_what_varies_in_the_pools_alone_is_not_put_into_the_samples():
+    adata, _ = drifting(0, runs=400)
+    is_pool = adata.obs["pool"].notna().to_numpy()
+    adata.X[is_pool, :6] += np.random.default_rng(1).normal(0, 3, (is_pool.sum(), 1)).astype(np.float32)
+    fixed, plain = corrected(adata, order="order", replicates="pool"), corrected(adata)
+    assert (fixed[~is_pool].var(0) < 1.05 * plain[~is_pool].var(0)).all()
+
+
 def test_a_protected_effect_that_follows_the_order_stays_and_so_do_gaps():
     adata, _ = drifting(batches=1)
     rng = np.random.default_rng(1)

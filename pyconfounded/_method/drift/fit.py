@@ -106,10 +106,14 @@ def _technical(logs: Tensor, level: _Level, generator: torch.Generator) -> Techn
     believed = (1 - noise / (covariance.square().sum(dim=1) + 1e-20)).clamp_min(0) / shares.clamp_min(1)
     if not believed.any():
         return None
+    loadings = believed[:, None] * covariance
+    # Pools can vary in ways that samples don't, as a vial ages. So a gene loses no more than its samples show.
+    shown = (samples @ axes).T @ samples / len(samples)
+    loadings *= ((shown * loadings).sum(dim=0) / (loadings.square().sum(dim=0) + 1e-20)).clamp(0, 1)
     batches = int(level.batch.amax()) + 1
     return Technical(
         means[:batches],
         slopes,
         axes=axes / sd[:, None] * (sd > 1e-19)[:, None],
-        loadings=believed[:, None] * covariance * sd,
+        loadings=loadings * sd,
     )
