@@ -28,10 +28,10 @@
 #' @param device `"cpu"` or `"cuda"`. The default takes a GPU if there is one, for a large job.
 #' @param seed A seed, which gives the numbers of Python's `random_state`. The default is drawn from R's generator, so
 #'   that [set.seed()] makes the call repeatable.
-#' @param composition `"same"`: given `protect`, the batches hold the same kinds of sample, so their whole difference
+#' @param composition `"same"`: given `protect`, the batches hold the same mix of samples, so their whole difference
 #'   goes. `"different"`: only what shared states support is moved. `"auto"` takes the second for cells. For bulk
 #'   samples it takes the first, unless they fall into types that the batches hold in different shares.
-#' @param replicates One column, given as `batch` is. Samples that share a value are the same material: bridges, pooled
+#' @param replicates One column, given as `batch` is. Samples that share a value are the same specimen: bridges, pooled
 #'   controls or technical replicates. Other samples have a value of their own, or `NA`.
 #' @param zeros With `"keep"`, no count is rounded down to zero, and `hide` fills no zero and makes none.
 #' @param hide Go on until a classifier can hardly tell the batch from the genes. Each value gets less exact, and zeros

@@ -20,7 +20,7 @@
 #' or averaged. Counts get a negative binomial model, and other values limma's moderated t-test.
 #'
 #' @inheritParams confounded
-#' @param condition The column to test, given as `batch` is: groups, or an amount.
+#' @param condition The column to test, given as `batch` is: groups, or a continuous covariate.
 #' @param covariates Further columns to adjust for, such as age, or the result of [findFactors()].
 #' @param sample For cells: the column of their donor or sample. A donor with cells in both conditions is paired.
 #' @param groupby A column, such as the cell type, in each of whose groups to test.

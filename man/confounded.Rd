@@ -74,11 +74,11 @@ object it is a layer of the default assay, \code{"data"} unless given, or anothe
 \item{seed}{A seed, which gives the numbers of Python's \code{random_state}. The default is drawn from R's generator, so
 that \code{\link[=set.seed]{set.seed()}} makes the call repeatable.}
 
-\item{composition}{\code{"same"}: given \code{protect}, the batches hold the same kinds of sample, so their whole difference
+\item{composition}{\code{"same"}: given \code{protect}, the batches hold the same mix of samples, so their whole difference
 goes. \code{"different"}: only what shared states support is moved. \code{"auto"} takes the second for cells. For bulk
 samples it takes the first, unless they fall into types that the batches hold in different shares.}
 
-\item{replicates}{One column, given as \code{batch} is. Samples that share a value are the same material: bridges, pooled
+\item{replicates}{One column, given as \code{batch} is. Samples that share a value are the same specimen: bridges, pooled
 controls or technical replicates. Other samples have a value of their own, or \code{NA}.}
 
 \item{zeros}{With \code{"keep"}, no count is rounded down to zero, and \code{hide} fills no zero and makes none.}

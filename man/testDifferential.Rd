@@ -22,7 +22,7 @@ testDifferential(
 \code{SingleCellExperiment} or \code{Seurat} object, with genes in rows. \code{NA} is a missing value. A data frame's text columns
 are left as they are.}
 
-\item{condition}{The column to test, given as \code{batch} is: groups, or an amount.}
+\item{condition}{The column to test, given as \code{batch} is: groups, or a continuous covariate.}
 
 \item{batch}{The name of a sample column of \code{x}, or a value per sample. For several, coarsest first, give their
 names, or a data frame. Values that are named after the samples are matched by name. A sample without one is

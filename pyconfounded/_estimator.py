@@ -41,7 +41,7 @@ class Confounded(TransformerMixin, BaseEstimator):
     method
         `"residual"`, or the published network: `"paper"`, or a `Paper` with its settings.
     protect
-        Columns whose effect must stay, or a formula of them. Numbers are taken as amounts, and anything else as groups.
+        Columns whose effect must stay, or a formula of them. Numbers are continuous covariates; all else is groups.
     remove
         Columns of continuous confounders, whose linear effect is taken out.
     reference

@@ -72,6 +72,7 @@ def views_of(
     layer: str | None,
     size: int,
     seed: int,
+    scale: str = "auto",
 ) -> Views:
     """`layers=None` takes the layers that this package wrote. Samples without a label are left out."""
     design = design_of(adata, batch_key)
@@ -86,11 +87,11 @@ def views_of(
         check_batches(str(name), labels(column))
     part = rows_of(adata, rows)
     raw = dense_rows(matrix_of(part, layer), slice(None))
-    scale = scales.Scale.fit(profile.choose(raw, "auto"), raw)
+    fitted = scales.Scale.fit(profile.choose(raw, scale), raw)
     by_name = {}
     for name in [RAW, *layers]:
         given = raw if name == RAW else dense_rows(matrix_of(part, name), slice(None))
-        logs = given if scale.name == "log" else scale.to_log(torch.as_tensor(given.clip(0))).numpy()
+        logs = given if fitted.name == "log" else fitted.to_log(torch.as_tensor(given.clip(0))).numpy()
         by_name[name] = View(given, _filled(logs), False)
     for name in as_names(embeddings):
         check_finite(points := as_matrix(part.obsm[name]))

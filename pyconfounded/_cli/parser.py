@@ -103,11 +103,11 @@ def _correct(parser: argparse.ArgumentParser) -> None:
         "--composition",
         choices=["auto", "same", "different"],
         default="auto",
-        help="whether the batches hold the same kinds of sample",
+        help="whether the batches hold the same mix of samples",
     )
-    add("--replicates", metavar="COLUMN", help="samples that share a value are the same material")
+    add("--replicates", metavar="COLUMN", help="samples that share a value are the same specimen")
     add("--hide", action="store_true", help="go on until a classifier can hardly tell the batch")
-    add("--strength", type=float, default=1.0, help="how readily a gap between batches of cells goes (default: 1)")
+    add("--strength", type=float, default=1.0, help="for cells: raise it to mix the batches harder (default: 1)")
     add("--zeros", choices=["auto", "keep"], default="auto", help="keep: fill no zero, and make none")
     _list(parser, "--skip-genes", metavar="GENES", help="genes that stay as they are, or a var column that marks them")
     add("--n-comps", type=_positive, metavar="N", help="the embedding's dimensions (default: 30)")

@@ -82,13 +82,13 @@ def _check_type(column: pd.Series) -> None:
         and (numbers.sort_values().diff()[1:] == 1).all()
     ):
         warn(
-            f"{column.name!r} holds the numbers {listed(map(label, sorted(found)))}, so it is protected as an amount, "
-            "by a straight line. If they stand for groups, make it categorical, or give the groups names."
+            f"{column.name!r} holds the numbers {listed(map(label, sorted(found)))}, so it is protected as a "
+            "continuous covariate. If they stand for groups, make it categorical, or give the groups names."
         )
     elif numbers.notna().sum() > max(CODED_GROUPS, len(found) / 2) and numbers.isna().any():
         warn(
             f"{column.name!r} holds {listed(found[numbers.isna()])} among its numbers, so each value is protected as a "
-            "group of its own. If it is an amount, mend those cells."
+            "group of its own. If it is a continuous covariate, mend those entries."
         )
 
 
@@ -105,7 +105,7 @@ def _check_protected(batch: pd.Series, protected: pd.Series) -> None:
         if nested(protected, batch):
             raise ValueError(
                 f"Each group of {protected.name!r} lies in one batch of {batch.name!r}, so the two can't be told "
-                "apart by any method, unless some material was measured in both. Name that with "
+                "apart by any method, unless some specimen was measured in both. Name that with "
                 f"{arg('replicates')}, and give it the same {protected.name!r} in each batch. "
                 "Otherwise leave the data as it is.\n" + table.to_string(max_rows=20, max_cols=12)
             )

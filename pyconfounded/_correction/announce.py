@@ -15,7 +15,7 @@ from .._core.scale import Scale
 from .._core.spelling import arg, how_to_test, missing_mark
 
 ASSUMPTIONS = {
-    "same": "the batches hold the same kinds of sample, so their whole difference goes",
+    "same": "the batches hold the same mix of samples, so their whole difference is removed",
     "different": "only what the batches share can show an effect",
 }
 
@@ -60,7 +60,7 @@ def _protected(term: str, design: Design) -> str:
     if is_formula(term):
         return f"the formula {term!r}"
     column = design.protect[term]
-    return f"{term!r} as {'an amount' if is_continuous(column) else f'{column.nunique()} groups'}"
+    return f"{term!r} as {'a continuous covariate' if is_continuous(column) else f'{column.nunique()} groups'}"
 
 
 def announce(diagnostics: dict[str, Any], model: Model, fit: Fit, design: Design, genes: list[str]) -> None:
@@ -108,7 +108,7 @@ def _warn_of_what_stays(fit: Fit, left: list[str], genes: list[str]) -> None:
     if left:
         warn(
             f"The batches {listed(left)} share too little with the others for batch and biology to be told "
-            f"apart, so they stay as they are. If they hold the same kinds of sample, give "
+            f"apart, so they stay as they are. If they hold the same mix of samples, give "
             f"{arg('composition', 'same')}, and name what must stay with {arg('protect')}."
         )
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from natsort import natsorted
 from scipy.stats.contingency import association
 
 from .._core.design_checks import UNEVEN
@@ -46,8 +47,9 @@ class DesignCheck:
     advice: str
 
     def __repr__(self) -> str:
+        table = self.table.loc[natsorted(self.table.index), natsorted(self.table.columns)]
         return (
-            f"{self.table.to_string(max_rows=40, max_cols=15)}\n\nThe design is {self.verdict}: Cramér's V is "
+            f"{table.to_string(max_rows=40, max_cols=15)}\n\nThe design is {self.verdict}: Cramér's V is "
             f"{self.cramers_v:.2f}, and {self.information:.0%} of the information is left.\n{self.advice}"
         )
 

@@ -1,6 +1,7 @@
-"""What the columns of a design explain. A design is a matrix: indicators of groups, and amounts."""
+"""What the columns of a design explain. A design is a matrix: indicators of groups, and covariates."""
 
 import numpy as np
+import pandas as pd
 from scipy.stats import f as fisher
 
 
@@ -19,9 +20,13 @@ def scaled(values: np.ndarray, design: np.ndarray) -> np.ndarray:
     return rest * (variance > 0) / np.sqrt(variance + 0.1 * np.median(variance[variance > 0] if variance.any() else 1))
 
 
+def standardised(values: np.ndarray) -> np.ndarray:
+    return scaled(values, np.ones((len(values), 1)))
+
+
 def shares(values: np.ndarray, batch: np.ndarray, biology: np.ndarray) -> dict[str, float]:
-    """Of the scaled genes' variance: what the batch explains beyond biology, what chance gives it, and the reverse."""
-    members, values = indicators(batch), scaled(values, np.ones((len(batch), 1)))
+    """Of centred values' variance: what the batch explains beyond biology, what chance gives it, and the reverse."""
+    members = indicators(batch)
     designs = biology, members, np.hstack([members, biology])
     total = max(np.square(values).sum(), 1e-30)
     no_batch, no_biology, neither = (float(np.square(residuals(values, design)).sum() / total) for design in designs)
@@ -31,6 +36,19 @@ def shares(values: np.ndarray, batch: np.ndarray, biology: np.ndarray) -> dict[s
         "chance": float(no_batch * (both - spent) / max(len(batch) - spent, 1)),
         "biology": max(no_biology - neither, 0),
     }
+
+
+def drift_shares(values: np.ndarray, batch: np.ndarray, biology: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """Of each gene's variance inside batches: what a cubic in each batch's run order explains, beyond chance."""
+    members = indicators(batch)
+    place = pd.Series(order).groupby(batch).rank(pct=True).fillna(0.5).to_numpy()[:, None]
+    flat = np.hstack([members, biology])
+    curved = np.hstack([flat, *(members * place**power for power in (1, 2, 3))])
+    without, with_order = (
+        np.square(residuals(values, design)).sum(axis=0) / max(len(batch) - np.linalg.matrix_rank(design), 1)
+        for design in (flat, curved)
+    )
+    return (without - with_order) / np.maximum(without, 1e-12)
 
 
 def ties(points: np.ndarray, design: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

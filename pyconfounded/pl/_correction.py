@@ -16,8 +16,8 @@ from ._style import PALETTE, colours, grid, in_order, text
 
 _PANELS = {
     "batch_forest": ("Batch accuracy\n(chance is best)", "batch_chance"),
-    "forest_leak": ("Leak to a forest\n(lower is better)", None),
-    "neighbour_leak": ("Leak to neighbours\n(lower is better)", None),
+    "forest_leak": ("Batch leak: random forest\n(lower is better)", None),
+    "neighbour_leak": ("Batch leak: neighbours\n(lower is better)", None),
     "label_forest": ("Label accuracy\n(higher is better)", "label_chance"),
     "transfer": ("Label transfer\n(higher is better)", None),
     "detail": ("Detail kept\n(higher is better)", None),
@@ -77,7 +77,7 @@ def drift(
 ) -> np.ndarray:
     """Draw a feature over the run order, before and after each correction. Returns axes.
 
-    Samples are coloured by batch. The commonest material in `replicates`, such as a pooled control, is black.
+    Samples are coloured by batch. The commonest specimen in `replicates`, such as a pooled control, is black.
     """
     require(name, adata.var_names, "gene")
     column = np.flatnonzero(adata.var_names == name)[:1]
@@ -107,7 +107,7 @@ def losses(fitted: Any, key: str = "confounded") -> np.ndarray:
     curves = fitted.uns[key]["losses"] if isinstance(fitted, AnnData) else fitted.losses_
     if not any(map(len, curves.values())):
         raise ValueError(
-            "There are no losses: the adversary trains only on 300 or more cells that clearly share states."
+            "There are no losses: the adversary trains only on 300 or more cells, from batches that share cell types."
         )
     axes = grid(1, len(curves), 3, 2.8)[0]
     for ax, (name, curve) in zip(axes, curves.items(), strict=True):

@@ -30,4 +30,4 @@ def draw(axes: np.ndarray, views: Views, biology: np.ndarray, batch_key: str) ->
         )
         ax.set(title=text(title), yticks=[], xlabel=f"Samples, by {text(batch_key)}")
     axes[0].set_ylabel(f"The {len(genes)} genes most\ntied to the batch")
-    axes[0].figure.colorbar(image, ax=axes[-1], label="SDs from like samples", shrink=0.7)
+    axes[0].figure.colorbar(image, ax=axes[-1], label="SDs from the group mean", shrink=0.7)

@@ -78,8 +78,8 @@ def confounded(
     adata
         Samples x genes, dense or sparse; in memory, on disk or in dask. NaN is a missing value.
     batch_key
-        The obs column that holds the batch, or several, coarsest first. A sample without one is mapped onto the
-        others. With `None`, only `remove` and `order` are taken out.
+        The obs column that holds the batch, or several, coarsest first. Up to 1,000 samples without one are mapped
+        onto the others. With `None`, only `remove` and `order` are taken out.
     method
         `"residual"`, or the published network: `"paper"`, or a `Paper` with its settings.
     layer
@@ -87,12 +87,14 @@ def confounded(
     key_added
         The name to store the results under.
     protect
-        obs columns whose effect must stay. Numbers are taken as amounts, and anything else as groups. Or a formula,
-        such as `"~ sex * treatment + bs(age, df=4)"`.
+        obs columns whose effect must stay, or a formula such as `"~ sex * treatment + bs(age, df=4)"`. Numbers are
+        continuous covariates, so make coded groups categorical. If each batch lies in one group, the genes are aligned
+        within the groups, and the embedding of cells across them.
     remove
         obs columns of continuous confounders, whose linear effect is taken out. One batch is then enough.
     reference
-        A batch, of the first key, that stays as it is. The others move to it.
+        A batch, of the first key, that stays as it is. The others move to it. It is refused if the protected
+        groups hold whole batches.
     scale
         `"counts"` (also salmon's and RSEM's), `"linear"` (TPM), `"log"` (also z-scores) or `"fraction"` (methylation
         betas, proportions). `"auto"` tells them apart by the values, and the log says which it took.
@@ -111,12 +113,12 @@ def confounded(
     copy
         Return a copy with the results, and leave `adata` as it is.
     composition
-        `"same"`: given `protect`, the batches hold the same kinds of sample, so their whole difference goes.
-        `"different"`: only what shared states support is moved. `"auto"` takes the second for cells. For bulk
-        samples it takes the first, unless they fall into types that the batches hold in different shares.
+        `"same"`: given `protect`, the batches hold the same mix of samples, so their whole difference is removed.
+        `"different"`: only the cell types that batches share count as evidence. `"auto"` takes the second for cells.
+        For bulk samples it takes the first, unless they fall into types that the batches hold in different shares.
     replicates
-        An obs column. Samples that share a value are the same material: bridges, pooled controls or technical
-        replicates. Other samples have a value of their own, or none.
+        An obs column. Samples that share a value are the same specimen: bridge samples, pooled controls or
+        technical replicates. Other samples have a value of their own, or none.
     zeros
         With `"keep"`, no count is rounded down to zero, and `hide` fills no zero and makes none.
     skip_genes
@@ -149,13 +151,13 @@ def confounded(
     `obsm["X_" + key_added]`
         The embedding, for `scanpy.pp.neighbors(use_rep=...)`.
     `obs[key_added + "_support"]`
-        From 0 to 1: how well other batches cover the sample's state.
+        From 0 to 1: how many similar samples the other batches have.
     `obs[labels + "_predicted"]`, `obs[labels + "_confidence"]`
         With a `model` that was saved with labels. The confidence is low for a type that the reference lacks, too.
     `var[key_added + "_change"]`, `var[key_added + "_skipped"]`
         The root mean square of a gene's change on the log scale, and whether the gene was left as it is.
     `uns[key_added]`
-        `version`, `params`, `diagnostics` and `losses`, which docs/python.md lists.
+        `version`, `params`, `diagnostics` and `losses`, which the manual lists under "Using it from Python".
     """
     # These import torch, which takes seconds.
     from .._anndata.mapping import check_unused, correction_from, design_for

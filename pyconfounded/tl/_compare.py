@@ -16,7 +16,7 @@ from .. import _rbridge, pp
 from .._anndata.entries import all_slots, check_key, slots_of
 from .._anndata.inputs import Names, design_of, matrix_of
 from .._anndata.logs import log2_values
-from .._anndata.views import RAW, groups_of
+from .._anndata.views import RAW, groups_of, views_of
 from .._baselines import methods as baselines
 from .._core import profile
 from .._core import scale as scales
@@ -30,7 +30,7 @@ from .._core.paper import Paper
 from .._core.spelling import arg
 from .._metrics.scores import leading_components
 from ..pp import _others
-from ._evaluate import evaluate
+from ._evaluate import SAMPLES, scores_of
 
 Method = str | Paper | Callable[[AnnData], Any]
 Methods = Method | Sequence[Method] | Mapping[str, Method]
@@ -49,10 +49,11 @@ BUILT_IN = (
 _NEEDS_R = {"combat_seq": "combat_seq", "limma": "limma", "sva": "surrogates"}
 
 
-def named_methods(methods: Methods | None, adata: AnnData, scale: str) -> dict[str, Method]:
+def named_methods(methods: Methods | None, adata: AnnData, layer: str | None, scale: str) -> dict[str, Method]:
     if methods is None:
         methods = ["confounded", "combat", "scale_batches"]
-        if not _rbridge.why_missing(extra := "combat_seq" if scale == "counts" else "limma"):
+        is_whole = scale == "counts" and not profile.Profile.of(matrix_of(adata, layer)).fractional
+        if not _rbridge.why_missing(extra := "combat_seq" if is_whole else "limma"):
             methods.insert(2, extra)
     if not isinstance(methods, Mapping):
         given = [methods] if isinstance(methods, str | Paper) or callable(methods) else list(methods)
@@ -203,16 +204,17 @@ def run_and_score(
     layer: str | None,
     random_state: int,
     as_stored: Sequence[str] = (),
+    scale: str = "auto",
 ) -> tuple[pd.DataFrame, dict[str, str]]:
     """`compare`, in an AnnData of our own. Also gives the layer or embedding that holds each row's result.
 
     The methods named in `as_stored` aren't run again.
     """
-    scale = profile.choose(matrix_of(adata, layer), "auto")
+    scale = profile.choose(matrix_of(adata, layer), scale)
     check(design_of(adata, batch_key, protect))
     if label_key is not None:
         groups_of(adata, label_key)
-    named, seconds = named_methods(methods, adata, scale), {}
+    named, seconds = named_methods(methods, adata, layer, scale), {}
     stored = {
         name: method
         for name, method in named.items()
@@ -240,7 +242,7 @@ def run_and_score(
         seconds[name] = time.perf_counter() - start
     keys = {name: stored.get(name, name) for name in seconds}
     layers, embeddings = ([key for key in keys.values() if (key in adata.layers) == kind] for kind in (True, False))
-    options: dict[str, Any] = {"layer": layer, "random_state": random_state}
-    table = evaluate(adata, batch_key, label_key, layers=layers, embeddings=embeddings, **options)
+    views = views_of(adata, batch_key, label_key, layers, embeddings, layer, SAMPLES, random_state, scale)
+    table = scores_of(views, random_state)
     table = table.loc[[RAW, *keys.values()]].set_axis([RAW, *keys]).assign(seconds=pd.Series(seconds))
     return table.rename_axis("name"), keys

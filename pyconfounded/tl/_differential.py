@@ -98,7 +98,7 @@ def differential(
     adata
         Samples or cells x genes, not corrected.
     condition
-        The obs column to test: groups, or an amount.
+        The obs column to test: groups, or a continuous covariate.
     batch_key
         The obs column or columns that hold the batch. Samples without one count as one further batch.
     covariates

@@ -108,14 +108,19 @@ def evaluate(
 
     Returns
     -------
-    A row for `"uncorrected"` and for each layer and embedding. docs/evaluation.md defines the columns.
+    A row for `"uncorrected"` and for each layer and embedding. The manual defines the columns, under "Evaluation".
     """
-    views = views_of(adata, batch_key, label_key, layers, embeddings, layer, SAMPLES, random_state)
+    return scores_of(
+        views_of(adata, batch_key, label_key, layers, embeddings, layer, SAMPLES, random_state), random_state
+    )
+
+
+def scores_of(views: Views, seed: int) -> pd.DataFrame:
     if len(views.batch) < FEWEST_SAMPLES:
         raise ValueError(
             f"A correction is judged on {FEWEST_SAMPLES} samples or more, and there are {len(views.batch)}."
         )
-    table = pd.DataFrame(_scores(views, random_state), pd.Index(list(views.by_name), name="name"))
+    table = pd.DataFrame(_scores(views, seed), pd.Index(list(views.by_name), name="name"))
     if table["below_chance"].any():
         warn(
             f"The batch accuracy of {listed(table.index[table['below_chance']])} is below chance. That is an artefact, "

@@ -8,7 +8,7 @@ import pandas as pd
 from anndata import AnnData
 from sklearn.cluster import KMeans
 
-from .._anndata.views import RAW, Views
+from .._anndata.views import RAW, View, Views
 from .._core.columns import is_continuous, labels
 from .._core.design import Design
 from .._metrics import samples, variance
@@ -20,6 +20,10 @@ COMPONENTS, COLUMNS, GENES, CLUSTERS = 5, 12, 10, 12
 LIKE_REPEATS = 1.25  # times the variance inside a column's groups is that among all like samples
 DISSOLVED = 0.7  # of a cell type's purity is left
 SPLIT = 0.3  # of a mixed type's neighbours from other batches
+
+
+def _points(view: View, seed: int) -> np.ndarray:
+    return view.values if view.is_embedding else leading_components(view.values, seed)
 
 
 def _coded(column: pd.Series) -> np.ndarray:
@@ -39,16 +43,19 @@ class Evidence:
     amounts: np.ndarray
     seed: int
     is_cells: bool
+    order: np.ndarray | None  # of the run, if the user's result has removed drift along it
+    of_types: Views | None = None  # a sample that covers the cell types
     _components: dict[str, np.ndarray] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, adata: AnnData, views: Views, protect: list[str], seed: int, *, is_cells: bool) -> "Evidence":
-        obs = adata.obs.iloc[views.rows]
+    def of(cls, adata: AnnData, views: Views, design: Design, seed: int, *, is_cells: bool) -> "Evidence":
+        obs, protect = adata.obs.iloc[views.rows], list(design.protect)
+        order = design.order.to_numpy(float)[views.rows, 0] if design.order.shape[1] else None
         groups = [labels(obs[name]).codes for name in protect if not is_continuous(obs[name])]
         groups.append(views.batch.codes * 0 if views.label is None else views.label.codes)
         amounts = [np.zeros((len(obs), 0)), *(_coded(obs[name]) for name in protect if is_continuous(obs[name]))]
         strata = np.unique(np.column_stack(groups), axis=0, return_inverse=True)[1].ravel()
-        return cls(views, obs, adata.var_names, strata, np.hstack(amounts), seed, is_cells)
+        return cls(views, obs, adata.var_names, strata, np.hstack(amounts), seed, is_cells, order)
 
     @property
     def batch(self) -> np.ndarray:
@@ -106,23 +113,32 @@ class Evidence:
             self._components[name] = leading_components(self._values(name), self.seed)
         return self._components[name]
 
-    def points(self, name: str) -> np.ndarray:
-        return self._values(name) if self.views.by_name[name].is_embedding else self.components(name)
-
     def types(self, name: str) -> pd.DataFrame:
         """Each cell type's purity and mixing, before and after. Without labels, the result's clusters stand in."""
-        label, after = self.views.label, self.points(name)
+        views = self.of_types or self.views
+        before, after = (_points(views.by_name[key], self.seed) for key in (RAW, name))
+        label, batch = views.label, views.batch.codes
         if label is None:
             clusters = KMeans(min(CLUSTERS, len(after) // 50 + 1), n_init=3, random_state=self.seed).fit_predict(after)
             label = pd.Categorical([f"cluster {code + 1}" for code in clusters])
-        table = by_type(after, self.batch, label).join(by_type(self.points(RAW), self.batch, label), rsuffix="_before")
+        table = by_type(after, batch, label).join(by_type(before, batch, label), rsuffix="_before")
         is_dissolved = (table["purity"] < DISSOLVED * table["purity_before"]) & (table["purity_before"] > 0.4)
         return table.assign(is_dissolved=is_dissolved, is_split=table["mixing"] < SPLIT)
 
     @cached_property
     def shares(self) -> pd.DataFrame:
-        names = self.views.by_name
-        return pd.DataFrame([variance.shares(self._values(n), self.batch, self.biology) for n in names], list(names))
+        """Cells are judged in their leading components, where genes and embeddings compare."""
+        rows = {}
+        for name in self.views.by_name:
+            values = self.components(name) if self.is_cells else variance.standardised(self._values(name))
+            rows[name] = variance.shares(values, self.batch, self.biology)
+            if self.order is not None:
+                rows[name]["drift"] = max(self.drift(name).mean(), 0)
+        return pd.DataFrame(rows).T
+
+    def drift(self, name: str) -> np.ndarray:
+        assert self.order is not None
+        return variance.drift_shares(self._values(name), self.batch, self.biology, self.order)
 
     def ties(self, name: str, batches: list[str], first: list[str]) -> pd.DataFrame:
         """Columns x leading components, of (R², whether that is beyond chance). Ids and constants are left out."""
@@ -146,7 +162,7 @@ class Evidence:
         values, label, ids = self._values(name), self.views.label, self.obs.index
         far = samples.outliers(values, np.hstack([variance.indicators(self.batch), self.biology]))
         found = {
-            ids[at]: f"An outlier: {ratio:.1f} times as far from its like as is usual." for at, ratio in far.items()
+            ids[at]: f"An outlier: {ratio:.1f} times as far from its group as is usual." for at, ratio in far.items()
         }
         if label is not None:
             for at, like, _ in samples.swaps(values, self.batch, label.codes).itertuples():

@@ -16,13 +16,13 @@ import pandas as pd
 from anndata import AnnData
 from natsort import natsorted
 
-from .. import __version__, pp
+from .. import __version__, pl, pp
 from .._anndata.entries import corrections, entry_of
 from .._anndata.inputs import Names, design_of, files_of, matrix_of, rows_of
 from .._anndata.logs import is_cells
-from .._anndata.views import RAW, sample_rows, views_of
+from .._anndata.views import RAW, Views, groups_of, sample_rows, views_of
 from .._core import profile
-from .._core.columns import as_names
+from .._core.columns import as_names, labels
 from .._core.files import PathLike, atomic, check_apart, check_writable
 from .._core.matrix import dense_rows
 from .._core.messages import listed, warn
@@ -69,6 +69,13 @@ def _png(axes: np.ndarray) -> str:
     return b64encode(buffer.getvalue()).decode()
 
 
+def _drift(data: AnnData, evidence: Evidence, name: str, settings: dict[str, Any]) -> str:
+    """The feature that drifted most, over the run."""
+    feature = evidence.genes[evidence.drift(RAW).argmax()]
+    design = {key: settings[key] for key in ("order", "batch_key", "replicates", "layer") if key in settings}
+    return _png(pl.drift(data, feature, layers=name, **design))
+
+
 def _pictures(evidence: Evidence, name: str | None, keys: list[str]) -> dict[str, str]:
     """The uncorrected values beside those of one method."""
     views, seed = evidence.views, evidence.seed
@@ -93,33 +100,55 @@ def _evidence(
     protect: Names,
     *,
     cells: bool,
+    order: str | None = None,
     **shared: Any,
 ) -> Evidence:
     """`keys` has the layer or embedding that holds each method's result."""
     layers, embeddings = ([key for key in keys.values() if (key in data.layers) == kind] for kind in (True, False))
-    views = views_of(data, batch_key, label_key, layers, embeddings, size=SCORED, **shared)
-    views.by_name = {name: views.by_name[key] for name, key in ({RAW: RAW} | keys).items()}
-    return Evidence.of(data, views, list(design_of(data, batch_key, protect).protect), shared["seed"], is_cells=cells)
+
+    def named_views(part: AnnData) -> Views:
+        views = views_of(part, batch_key, label_key, layers, embeddings, size=SCORED, **shared)
+        return replace(views, by_name={name: views.by_name[key] for name, key in ({RAW: RAW} | keys).items()})
+
+    design, views = design_of(data, batch_key, protect, order=order), named_views(data)
+    evidence = Evidence.of(data, views, design, shared["seed"], is_cells=cells)
+    if cells and label_key is not None:
+        evidence.of_types = named_views(rows_of(data, _rows_of_each_type(data, label_key, shared["seed"])))
+    return evidence
 
 
-def _bounded(adata: AnnData, batch: pd.Categorical, layer: str | None, seed: int) -> AnnData:
+def _rows_of_each_type(adata: AnnData, label_key: str, seed: int, usable: Any = True) -> np.ndarray:
+    """Rare types are taken whole, as they would else be too few to judge."""
+    groups = groups_of(adata, label_key)
+    return sample_rows(labels(groups), SCORED, seed, groups.notna().to_numpy() & usable)
+
+
+def _bounded(adata: AnnData, batch: pd.Categorical, label_key: str | None, layer: str | None, seed: int) -> AnnData:
     """A copy in memory of some samples, and of their most variable genes."""
-    data = rows_of(adata, sample_rows(batch, int(np.clip(READ_VALUES // adata.n_vars, SCORED, SAMPLES)), seed))
+    rows = sample_rows(batch, int(np.clip(READ_VALUES // adata.n_vars, SCORED, SAMPLES)), seed)
+    if label_key is not None:
+        rows = np.union1d(rows, _rows_of_each_type(adata, label_key, seed, np.isin(batch.codes, batch.codes[rows])))
+    data = rows_of(adata, rows)
     if data.n_obs * data.n_vars <= COMPARED_VALUES:
         return data
     some = np.arcsinh(dense_rows(matrix_of(data, layer), slice(None, None, data.n_obs // 500 + 1)))
     return data[:, np.sort(np.argsort(-np.nan_to_num(some).var(axis=0))[: COMPARED_VALUES // data.n_obs])].copy()
 
 
+def _results(data: AnnData, layer: str | None) -> list[str]:
+    """The user's corrections of that layer, the main one first."""
+    stored = [name for name in corrections(data) if data.uns[name]["params"].get("layer") == layer]
+    return sorted(stored, key=lambda name: name != "confounded")
+
+
 def _methods(
     data: AnnData, methods: Methods | None, layer: str | None, scale: str, *, cells: bool
 ) -> tuple[dict, list[str]]:
     """The methods by name, and those of them that are the user's results, the main one first."""
-    stored = [name for name in corrections(data) if data.uns[name]["params"].get("layer") == layer]
-    stored.sort(key=lambda name: name != "confounded")
+    stored = _results(data, layer)
     if cells:  # clusters come from the embedding
         stored = [*(key for name in stored if (key := f"X_{name}") in data.obsm), *stored]
-    named = named_methods(methods, data, scale)
+    named = named_methods(methods, data, layer, scale)
     named = {name: name for name in stored if methods is None or name.removeprefix("X_") in named} | named
     if methods is None and cells:
         named = {name: method for name, method in named.items() if name in stored or name == "confounded"}
@@ -133,9 +162,11 @@ def _call(entry: dict[str, Any] | None) -> str | None:
         return None
     given = {name: np.asarray(value).tolist() for name, value in entry["params"].items()}
     defaults = {name: own.default for name, own in signature(pp.confounded).parameters.items()}
-    named = (name for name in given if name in defaults and name not in ("mask_var", "skip_genes"))
-    shown = (name for name in named if given[name] not in (defaults[name], []) or name == "random_state")
-    return f"pp.confounded({', '.join(f'{name}={given[name]!r}' for name in shown)})"
+    usual: dict[str, tuple] = {name: (default, []) for name, default in defaults.items()} | {"random_state": ()}
+    shown = {name: repr(value) for name, value in given.items() if name in usual and value not in usual[name]}
+    for name in shown.keys() & {"mask_var", "skip_genes"}:
+        shown[name] = f"<{np.count_nonzero(given[name]):,} genes>"
+    return f"pp.confounded({', '.join(f'{name}={text}' for name, text in shown.items())})"
 
 
 def report(
@@ -153,29 +184,34 @@ def report(
 
     The arguments are those of `compare`, whose table is returned. Its `attrs` have the `"verdict"`, and the
     `"p_value"` of the batch, shuffled within the labels and protected groups. A result that `adata` holds is judged as
-    it is. The other methods run on a copy of at most 10,000 samples, so `adata` stays as it is.
+    it is. The other methods run on a copy of at most 12,000 samples, so `adata` stays as it is.
     """
     check_apart([path], files_of(adata))
     path, batch = check_writable(path), design_of(adata, batch_key).combined()
     design = None if label_key is None else check_design(adata, batch_key, label_key)
     shared: dict[str, Any] = {"layer": layer, "random_state": random_state}
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
-        data = _bounded(adata, batch, layer, random_state)
+        data = _bounded(adata, batch, label_key, layer, random_state)
+        main = next(iter(_results(data, layer)), None)
+        settings = {} if main is None else adata.uns[main]["params"]
         scale = profile.choose(matrix_of(data, layer), "auto")
+        scale = scale if scale == "log" else settings.get("scale", scale)  # whole numbers need not be counts
         cells = is_cells(matrix_of(data, layer), scale)
         asked, stored = _methods(data, methods, layer, scale, cells=cells)
-        table, keys = run_and_score(data, batch_key, label_key, asked, protect, as_stored=stored, **shared)
+        table, keys = run_and_score(data, batch_key, label_key, asked, protect, as_stored=stored, scale=scale, **shared)
     notes = list(dict.fromkeys(str(note.message) for note in caught if "below chance" not in str(note.message)))
     for note in notes:
         warn(note)
-    evidence = _evidence(data, batch_key, label_key, keys, protect, cells=cells, layer=layer, seed=random_state)
+    order = settings["order"] if settings.get("order") in data.obs else None
+    seen: dict[str, Any] = {"order": order, "layer": layer, "seed": random_state, "scale": scale}
+    evidence = _evidence(data, batch_key, label_key, keys, protect, cells=cells, **seen)
     own = next(iter(stored), None)
-    types = evidence.types(own) if cells and own else None
     left_out = sorted(asked.keys() - keys.keys())
-    found = verdict(table, evidence, design.verdict if design else None, own=own, left_out=left_out, types=types)
+    found = verdict(table, evidence, design.verdict if design else None, own=own, left_out=left_out)
     shown = found.judged or min(keys, default=None)
-    if cells and shown and not own:
-        types = evidence.types(shown)
+    pictures = _pictures(evidence, shown, [" & ".join(as_names(batch_key)), *as_names(label_key)])
+    if order and main in keys:
+        pictures["Drift"] = _drift(data, evidence, main, settings)
     entry = entry_of(adata, own.removeprefix("X_")) if own else None
     noisy = NOISY if table["n_samples"].iloc[0] < LEAK_SAMPLES else set()
     batch_name = " & ".join(as_names(batch_key))
@@ -205,7 +241,7 @@ def report(
         odd=odd,
         moved=None if not shown or evidence.views.by_name[shown].is_embedding else evidence.most_moved(shown),
         notes=notes,
-        pictures=_pictures(evidence, shown, named),
+        pictures=pictures,
         others={
             name: _png(_maps.draw("pca", replace(evidence.views, by_name={name: view}), named, random_state))
             for name, view in evidence.views.by_name.items()
@@ -214,7 +250,7 @@ def report(
         version=__version__,
         used=data.shape,
         units=evidence.units,
-        types=types,
+        types=evidence.types(shown) if cells and shown else None,
         call=_call(entry),
         made_by=entry and entry["package_version"],
         seed=random_state,

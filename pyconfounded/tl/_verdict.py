@@ -33,11 +33,12 @@ class Verdict:
 
 
 def _left(table: pd.DataFrame, shares: pd.DataFrame) -> pd.Series:
-    """From 0 to 1, how much of the batch shows: its variance past chance, and with enough samples the two leaks."""
-    excess = (shares["batch"] - shares["chance"]).clip(lower=0)
+    """From 0 to 1, how much of the batch shows: its variance past chance, any drift, and the two leaks."""
+    excess = (shares["batch"] - shares["chance"]).clip(lower=0) + shares.get("drift", 0) * (1 - shares["batch"])
     left = (excess / excess[RAW]).clip(upper=1) if excess[RAW] else excess * float("nan")
     enough = table.loc[RAW, "n_samples"] >= LEAK_SAMPLES or not excess[RAW]
-    return pd.concat([left, *([table["forest_leak"], table["neighbour_leak"]] if enough else [])], axis=1).mean(axis=1)
+    leaks = [table["forest_leak"], table["neighbour_leak"]] if enough else []
+    return pd.concat([left, *leaks], axis=1).mean(axis=1)
 
 
 def _finding(test: BatchTest, share: pd.Series, within: str) -> str:
@@ -69,15 +70,17 @@ def _outcome(table: pd.DataFrame, evidence: Evidence, name: str) -> tuple[str, l
     lines = [f"After “{name}”, it explains {evidence.shares.loc[name, 'batch']:.1%}."]
     some = _left(table, evidence.shares)[name] >= CLEAR_LEAK
     if raw["n_samples"] >= LEAK_SAMPLES:
-        some = own["batch_forest"] - guess > CLEAR_LEAK * (1 - guess)
+        some = own["forest_leak"] >= CLEAR_LEAK and own["batch_forest"] > guess
         lines[0] += (
             f" A random forest names the batch of {raw['batch_forest']:.0%} of the {evidence.units} before, and "
             f"{own['batch_forest']:.0%} after, where the best guess without the genes gets {guess:.0%}."
         )
+        if not some and own["forest_leak"] >= CLEAR_LEAK:
+            lines[0] += (
+                " Under that guess, the batches agree more closely than chance gives, which keeps the leak high."
+            )
     if pd.notna(own["detail"]):
-        lines.append(
-            f"The cost: among like {evidence.units}, a gene's values before and after correlate at {own['detail']:.2f}."
-        )
+        lines.append(f"Inside each batch and group, a gene's values before and after correlate at {own['detail']:.2f}.")
     return "reduces it, but some is left" if some else "removes it", lines
 
 
@@ -93,11 +96,11 @@ def _ranking(leaders: list[str], *, rivals: int, left_out: list[str]) -> tuple[s
 
 
 def _effect(
-    table: pd.DataFrame, evidence: Evidence, own: str | None, left_out: list[str], dissolved: list[str]
+    table: pd.DataFrame, evidence: Evidence, own: str | None, left_out: list[str], dissolved: dict[str, list[str]]
 ) -> Verdict:
     """`own` is the user's result."""
     left, is_harmful = _left(table, evidence.shares), _is_harmful(table)
-    is_harmful |= (is_harmful.index == own) & bool(dissolved)
+    is_harmful |= is_harmful.index.isin(dissolved)
     helpful = left[~is_harmful & (left < left[RAW] - LEAST_GAIN)]
     leaders = sorted(helpful.index[helpful <= helpful.min() + TIE / table.loc[RAW, "n_samples"] ** 0.5])
     best, ranking = _ranking(leaders, rivals=len(table) - 2, left_out=left_out)
@@ -106,10 +109,10 @@ def _effect(
     if judged in helpful.index:
         words, figures = _outcome(table, evidence, str(judged))
         ending = f"{'your result ' * (own is not None)}“{judged}” {words}"
-        advice = f"Use “{judged}” for plots, clusters and models."
+        advice = f"Use “{judged}” for plots and clusters, and for models of anything that wasn't protected."
         if own is None and len(leaders) > 1:
             ending, figures = f"{_quoted(leaders)} reduce it equally", []
-            advice = "Use either for plots, clusters and models."
+            advice = advice.replace(f"“{judged}”", "either")
         if own is None:
             advice += f" This report stored no result: {call} makes ours."
         return Verdict(best, judged, [f"There is a batch effect, and {ending}.", *figures, *ranking], [advice])
@@ -144,21 +147,28 @@ def verdict(
     *,
     own: str | None,
     left_out: list[str],
-    types: pd.DataFrame | None,
 ) -> Verdict:
-    """`types` says how the cell types fare in the user's result."""
+    """`own` is the user's result. Every method's cell types are held to the same test."""
     test, has_strata = evidence.test, evidence.biology.shape[1] > 1
-    dissolved, split = (
-        [] if types is None else list(types.index[types[flag]]) for flag in ("is_dissolved", "is_split")
-    )
+    judged = [name for name in table.index[1:] if evidence.of_types or (evidence.is_cells and name == own)]
+    types = {name: evidence.types(name) for name in judged}
+    dissolved = {name: merged for name in types if (merged := list(types[name].query("is_dissolved").index))}
+    split = list(types[own].index[types[own]["is_split"]]) if own in types else []
     found = _effect(table, evidence, own, left_out, dissolved) if test.found else _no_effect(test, own)
-    within = f" among like {evidence.units}" * has_strata
+    within = f" among {evidence.units} of one group" * has_strata
     if evidence.subject_key is not None:
         within += f", with the repeats of each {evidence.subject_key!r} taken as one"
     lines = found.lines
     lines.insert(1, _finding(test, evidence.shares.loc[RAW], within))
-    if dissolved:
-        lines.insert(1, f"In “{own}”, these are merged with other cells: {listed(dissolved)}.")
+    for name, merged in dissolved.items():
+        lines.insert(
+            1 if name == own else len(lines), f"In “{name}”, these are merged with other cells: {listed(merged)}."
+        )
+    if "drift" in evidence.shares and own is not None:
+        before, after = evidence.shares.loc[[RAW, own], "drift"]
+        lines.append(
+            f"Inside batches, drift explains {before:.1%} of the variance before, and {after:.1%} after “{own}”."
+        )
     if split:
         lines.append(f"In “{own}”, these are still split by batch: {listed(split)}.")
     if flagged := sorted(table.index[table["over_corrected"]]):

@@ -1,5 +1,6 @@
 """The report: its test, its check for over-correction, its evidence and its page."""
 
+import re
 from html.parser import HTMLParser
 
 import anndata as ad
@@ -70,7 +71,7 @@ def test_ties_are_scipys_anova():
 def test_shares_of_known_variances():
     rng, batch, group = np.random.default_rng(0), np.arange(2000) % 2, np.arange(2000) // 1000
     values = rng.normal(size=(2000, 20)) + 2 * batch[:, None] + 2 * np.sqrt(2) * group[:, None]
-    found = variance.shares(values, batch, variance.indicators(group))
+    found = variance.shares(variance.standardised(values), batch, variance.indicators(group))
     assert found == pytest.approx({"batch": 0.25, "biology": 0.5, "chance": 0.5 / 1998}, rel=0.05)
 
 
@@ -148,6 +149,33 @@ def test_a_cell_type_that_was_merged_is_named(tmp_path, monkeypatch):
     points[label == "type1"] += points[label == "type0"].mean(0) - points[label == "type1"].mean(0)
     table = pc.tl.report(cells, "batch", "label", path=tmp_path / "r.html", methods="confounded")
     assert "merged with other cells: 'type0', 'type1'" in table.attrs["verdict"]
+
+
+def test_a_rare_type_is_judged_and_peers_are_held_to_the_same_test(tmp_path, monkeypatch):
+    monkeypatch.setattr(_report, "_pictures", lambda *_: {})
+    monkeypatch.setattr(_report, "SCORED", 300)
+    cells = pc.datasets.simulate(1200, 200, scale="counts")
+    cells = pc.pp.confounded(cells[(cells.obs["label"] != "type2") | (np.arange(1200) < 100)], copy=True)
+    points, label = cells.obsm["X_confounded"].copy(), cells.obs["label"].to_numpy()
+    points[label == "type2"] = points[label == "type0"][: (label == "type2").sum()] + 0.01
+    cells.obsm["peer"] = points
+    verdict = pc.tl.report(cells, "batch", "label", path=tmp_path / "r.html", methods=["confounded", "peer"]).attrs[
+        "verdict"
+    ]
+    assert "In “peer”, these are merged with other cells: 'type2'" in verdict
+    assert "harms the biology" not in verdict
+
+
+def test_drift_is_reported_on_the_scale_that_was_corrected(tmp_path):
+    rng, order = np.random.default_rng(0), np.arange(120)
+    logs = rng.normal(0, 0.2, (120, 40)) + np.outer(order % 60 / 60, rng.normal(size=40)) + rng.normal(5, 1, 40)
+    run = ad.AnnData(np.exp(logs).round(), pd.DataFrame({"batch": order // 60, "run": order}).rename(index=str))
+    pc.pp.confounded(run, order="run", scale="linear")
+    table = pc.tl.report(run, path=tmp_path / "r.html")
+    before, after = map(float, re.search(r"drift explains (.+?)% .* and (.+?)% after", table.attrs["verdict"]).groups())
+    assert after < 3 < 30 < before
+    assert "combat_seq" not in table.index
+    assert 'alt="Drift"' in (tmp_path / "r.html").read_text("utf-8")
 
 
 def tags_of(page):

@@ -141,11 +141,11 @@ def test_a_model_refuses_another_scale(logs, fitted, given):
 
 def test_doubtful_protected_columns_get_a_warning_and_the_log_gives_their_type(logs, caplog):
     adata = annotated(logs, BATCH, coded=np.arange(24) // 8, age=["#DIV/0!", *map(str, 40 + np.arange(23) // 2)])
-    with pytest.warns(UserWarning, match="'coded' .* as an amount"):
+    with pytest.warns(UserWarning, match="'coded' .* as a continuous covariate"):
         corrected(adata, protect="coded")
     with pytest.warns(UserWarning, match="'#DIV/0!' among its numbers"):
         corrected(adata, protect="age")
-    assert "Protected 'coded' as an amount" in caplog.text
+    assert "Protected 'coded' as a continuous covariate" in caplog.text
     assert "Protected 'age' as 13 groups" in caplog.text
 
 
