@@ -1,24 +1,20 @@
-"""Switch off one part of the cell model at a time. Arguments name the parts; without any, all run."""
+"""Switch off one part of the cell model at a time."""
 
-import sys
 from contextlib import nullcontext
-from functools import cache
-from importlib import import_module
 from unittest.mock import patch
 
-import numpy as np
+import cells
+import cohorts
+import methods
 import pandas as pd
+import public
 import torch
-from anndata import AnnData
-from harness import columns, scores, sets, show, studies, truth
+from harness import run, show
 
-import pyconfounded as pc
 from pyconfounded._method import settings
 from pyconfounded._method.cells import adversary, evidence, genes, mixture, state, sums
 
-drawn, cohorts = map(import_module, ("drawn", "cohorts"))
 summed = sums.Sums.of
-STUDIES = 16
 
 WITHOUT = {
     "nothing": nullcontext(),
@@ -40,55 +36,22 @@ WITHOUT = {
 }
 
 
-@cache
-def planted(seed: int) -> tuple:
-    study = drawn.draw(drawn.BASES[seed % len(drawn.BASES)], seed)
-    return study, drawn.logged(study.counts), drawn.neighbours(drawn.pca(drawn.logged(study.truth))[0])
+def parts() -> None:
+    studies, real, rows = cells.drawn_studies(8), list(map(public.cohort, public.COHORTS)), {}
+    for part, switch in WITHOUT.items():
+        with switch:
+            drawn = pd.DataFrame(cells.against_truth(methods.confounded, study) for study in studies).mean()
+            scored = pd.DataFrame(cohorts.scored(cohorts.embedding, adata) for adata in real).mean()
+            rows[part] = {
+                "error in mixing": drawn["mixing"],
+                "error in profiles": drawn["profiles"],
+                "purity": scored["purity"],
+                "mixing": scored["mixing"],
+                "time course's order": cells.on_time_course(methods.confounded, 0.4)["order"],
+                "sorted cells' purity": cells.on_sorted(methods.confounded, 1),
+            }
+    show(pd.DataFrame(rows).T.rename_axis("Without"), ".3g")
 
 
-def on_drawn_studies() -> dict[str, float]:
-    rows = []
-    for study, values, ideal in map(planted, range(STUDIES)):
-        points, fixed = drawn.ours(values, study.batch)
-        rows.append(drawn.embedding_scores(study, points, ideal) | drawn.gene_scores(study, fixed))
-        rows[-1]["raw"] = drawn.gene_scores(study, values)["folds"]
-    table = pd.DataFrame(rows)
-    return {"error in mixing": table["left"].abs().mean(), "profiles": table["folds"].sum() / table["raw"].sum()}
-
-
-@cache
-def cohort(name: str) -> AnnData:
-    return cohorts.prepared(name)
-
-
-def on_cohorts() -> dict[str, float]:
-    rows = []
-    for adata in map(cohort, cohorts.SETS):
-        batch, label = columns(adata)
-        fixed = cohorts.ours(adata)
-        near = cohorts.neighbours(fixed.obsm["X_confounded"])
-        normal = adata.obs["malignant"].to_numpy() == "normal" if "malignant" in adata.obs else slice(None)
-        stray = cohorts.stray_markers(adata, fixed.layers["confounded"], label)
-        rows.append([cohorts.purities(near, label).mean(), cohorts.mix(near, batch, label, normal), stray])
-    purity, mix, stray = np.transpose(rows)
-    return {"purity": purity.mean(), "mix": np.nanmean(mix), "stray markers": stray.max()}
-
-
-def on_small_sets() -> dict[str, float]:
-    leaks = []
-    for adata in map(sets.load, sets.CELLS):
-        pc.pp.confounded(adata, output="embedding")
-        leaks.append(scores.geometry(adata.obsm["X_confounded"], *columns(adata))["neighbour_leak"])
-    return {
-        "neighbour leak": np.mean(leaks),
-        "time course": truth.kept(truth._time_kept, truth.ours, *studies.time_course(0.4, 0)),
-        "sorted": truth.kept(truth._agreement, truth.ours, *studies.sorted_fractions("kang_8donors", 0.0, 0)),
-    }
-
-
-rows = {}
-for part in sys.argv[1:] or WITHOUT:
-    with WITHOUT[part]:
-        rows[part] = on_drawn_studies() | on_cohorts() | on_small_sets()
-    print(part, {name: round(float(figure), 3) for name, figure in rows[part].items()}, file=sys.stderr, flush=True)
-show(pd.DataFrame(rows).T.rename_axis("Without"))
+if __name__ == "__main__":
+    run(parts)

@@ -1,63 +1,97 @@
-"""Bulk data with a known truth, beside ComBat and limma. Arguments name the parts: truth, others, bridges, counts."""
+"""Bulk data with a known truth, beside ComBat and limma."""
 
-import sys
-
+import methods
 import numpy as np
 import pandas as pd
+import public
 from anndata import AnnData
-from harness import SHARED, scores, sets, show, studies, truth
-from scipy.spatial.distance import pdist
+from harness import data_folder, run, show
+from planted import BULK_EFFECTS, bulk_study
+from scipy.spatial.distance import cdist, pdist
+from scores import error
+from simulated import bulk_logs, log_normalised
 
 import pyconfounded as pc
 
-METHODS = {"Uncorrected": truth.nothing, "ComBat": truth.combat, "limma": truth.limma, "Confounded": truth.ours}
+METHODS = {
+    "Uncorrected": methods.uncorrected,
+    "ComBat": methods.combat,
+    "limma": methods.limma,
+    "Confounded": methods.confounded,
+}
+SIZES = 3, 6, 12, 24, 100, 500  # samples a batch
+GENES = 500
 
 
-def errors(**options: object) -> None:
-    table = pd.DataFrame({name: truth.bulk(method, **options) for name, method in METHODS.items()})
-    table["Over the best peer"] = table["Confounded"] / table[["ComBat", "limma"]].min(axis=1)
-    kinds = table.groupby(table.index.str.rsplit(n=1).str[0], sort=False)
-    show(kinds.mean().assign(Worst=kinds.max()["Over the best peer"]))
+def errors(adata: AnnData, truth: np.ndarray) -> dict[str, float]:
+    return {name: error(methods.correct(method, adata).genes, truth) for name, method in METHODS.items()}
 
 
-def others() -> None:
-    """Other seeds, on cell lines and on tumours of many types."""
-    lines = pd.read_csv(SHARED / "data" / "depmap" / "CCLE_expression.hvg.csv.gz", index_col=0).to_numpy("float32")
-    bladder = sets.load("bladder")
-    errors(bases=[lines - lines.mean(), sets.dense(bladder.X)[:, ::15]], seed=100)
+def planted_in(bases: dict[str, np.ndarray]) -> None:
+    """The mean error up to 24 samples a batch; then ours over the better peer's, in the worst base."""
+    rows = {}
+    for name, base in bases.items():
+        for effect in BULK_EFFECTS:
+            for size in (size for size in SIZES if 2 * size <= len(base)):
+                for seed in range(max(36 // size, 3)):
+                    study = bulk_study(base, effect, size, 1000 * size + seed)
+                    adata = methods.annotated(study.values, batch=study.batch, group=study.label)
+                    rows[effect, size, name, seed] = errors(adata, study.truth)
+    table = pd.DataFrame(rows).T.groupby(level=[0, 1, 2], sort=False).mean()
+    show(table[table.index.get_level_values(1) <= 24].groupby(level=0, sort=False).mean())
+    ratios = table["Confounded"] / table[["ComBat", "limma"]].min(axis=1)
+    show(ratios.groupby(level=[0, 1], sort=False).max().unstack(sort=False), ".2f")
 
 
-def bridged(seed: int, *, protect: bool) -> dict[str, float]:
+def planted() -> None:
+    bladder = pc.datasets.bladder().X.astype(float)
+    planted_in({"simulated": bulk_logs(1000, GENES, np.random.default_rng(0)), "bladder": bladder[:, ::3]})
+
+
+def planted_in_cancers() -> None:
+    tumours = pd.read_table(data_folder() / "tcga" / "expression_zscores.tsv.gz", index_col=0).clip(-4, 4).to_numpy()
+    lines = pd.read_csv(data_folder() / "depmap" / "CCLE_expression.hvg.csv.gz", index_col=0).to_numpy()
+    planted_in({"tumours": tumours[:, :GENES], "cell lines": lines - lines.mean()})
+
+
+def twins() -> None:
+    """Subjects that were run twice. Each is taken from one of its runs, and its truth is the mean of both."""
+    rows = {}
+    for name, subject in (("two_arrays", "replicate"), ("mirna_paired", "tumour")):
+        runs = public.twins(name, subject)
+        for seed in range(8):
+            chosen = np.random.default_rng(seed).permutation(runs.shape[1])[: 12 if seed % 2 else None]
+            batch = np.arange(len(chosen)) % 2
+            rows[name, seed] = errors(methods.annotated(runs[batch, chosen], batch=batch), runs.mean(axis=0)[chosen])
+    show(pd.DataFrame(rows).T.groupby(level=0).mean())
+
+
+def bridged(seed: int) -> dict[str, float]:
     """32 subjects on each platform, six of them on both, and a group effect on the second's other 26."""
-    rng, (first, second) = np.random.default_rng(seed), studies.twin_runs()["arrays"]
+    rng, runs = np.random.default_rng(seed), public.twins("two_arrays", "replicate")
     order = rng.permutation(58)
-    subject, batch = np.r_[order[:32], order[:6], order[32:]], np.repeat([0, 1], 32)
-    group, real = np.arange(64) >= 38, (first + second)[subject] / 2
-    effect = rng.normal(0, 1.5, 1500) * (rng.random(1500) < 0.1) * real.std(0)
-    values, real = (
-        part + np.outer(group, effect) for part in (np.where(batch[:, None], second[subject], first[subject]), real)
-    )
-    adata = AnnData(values, pd.DataFrame({"batch": batch, "subject": subject, "group": group}).rename(index=str))
-    pc.pp.confounded(adata, replicates="subject", protect=["group"] * protect)
-    plain = values - np.outer(batch, (values[32:38] - values[:6]).mean(0))
-    row = {}
-    for name, fixed in (("Confounded", adata.layers["confounded"]), ("Mean difference", plain)):
-        left = fixed - real + np.outer(group, effect)
-        row[f"{name}: error"] = truth.error(real, fixed)
-        row[f"{name}: effect kept"] = (left[group].mean(0) - left[~group].mean(0)) @ effect / (effect @ effect)
-    return row
+    subject, batch, group = np.r_[order[:32], order[:6], order[32:]], np.repeat([0, 1], 32), np.arange(64) >= 38
+    plain = runs.mean(axis=0)[subject]
+    effect = rng.normal(0, 1.5, 1500) * (rng.random(1500) < 0.1) * plain.std(axis=0)
+    values, truth = (part + np.outer(group, effect) for part in (runs[batch, subject], plain))
+    adata = methods.annotated(values, batch=batch, subject=subject)
+    pc.pp.confounded(adata, replicates="subject")
+    by_mean = values - np.outer(batch, (values[32:38] - values[:6]).mean(axis=0))
+    left = adata.layers["confounded"] - plain
+    return {
+        "error after the bridges' mean difference": error(by_mean, truth),
+        "our error": error(adata.layers["confounded"], truth),
+        "effect kept": (left[group].mean(axis=0) - left[~group].mean(axis=0)) @ effect / (effect @ effect),
+    }
 
 
 def bridges() -> None:
-    show(
-        pd.DataFrame(
-            {
-                f"protected: {on}": pd.DataFrame([bridged(s, protect=on) for s in range(5)]).mean()
-                for on in (False, True)
-            }
-        )
-    )
-    adata = sets.load("serum_replicates")
+    show(pd.DataFrame(map(bridged, range(5))).mean().to_frame("mean of five"))
+
+
+def pools() -> None:
+    """The squared distance between a serum's repeats. The methods know of the pooled control alone."""
+    adata = public.stored("serum_replicates")
     serum, raw = adata.obs["replicate"].astype(str), adata.to_df()
     pooled = serum == serum.value_counts().index[0]
     adata.obs["pool"] = serum.where(pooled)
@@ -65,29 +99,22 @@ def bridges() -> None:
     pc.pp.combat(adata)
     divided = raw - raw[pooled].groupby(adata.obs["batch"]).mean().loc[adata.obs["batch"]].to_numpy()
     same = pdist(pd.factorize(serum[~pooled])[0][:, None]) == 0
-    for name, values in {
-        "Uncorrected": raw,
-        "Divided by the pool": divided,
-        **{k: adata.to_df(k) for k in ("combat", "confounded")},
-    }.items():
-        distances = pdist((values - values.mean()).fillna(0)[~pooled], "sqeuclidean")
-        print(
-            f"{name}: repeats {distances[same].mean():.1f}, over other pairs "
-            f"{distances[same].mean() / distances[~same].mean():.3f}"
-        )
-    print(adata.uns["confounded"]["diagnostics"]["composition_reason"])
+    results = {"uncorrected": raw, "divided by the pool": divided} | {key: adata.to_df(key) for key in adata.layers}
+    for name, values in results.items():
+        print(f"{name}: {pdist((values - values.mean()).fillna(0)[~pooled], 'sqeuclidean')[same].mean():.0f}")
 
 
 def counts() -> None:
-    adata = sets.load("mirna_paired")
+    """The squared distance between two runs of a tumour, over that between tumours. Needs R with sva."""
+    adata = public.stored("mirna_paired")
+    adata = adata[adata.obs.sort_values(["batch", "tumour"]).index].copy()
     pc.pp.combat_seq(adata, layer="counts")
     pc.pp.confounded(adata, layer="counts")
     for name in ("counts", "combat_seq", "confounded"):
-        values = sets.dense(adata.layers[name])
-        logs = np.log1p(values / values.sum(1, keepdims=True) * 1e4)
-        print(f"{name}: {scores.twin_gap(logs, *(adata.obs[key].to_numpy(str) for key in ('batch', 'tumour'))):.3f}")
+        distances = cdist(*np.split(log_normalised(adata.layers[name]).toarray(), 2), "sqeuclidean")
+        is_twin = np.eye(len(distances), dtype=bool)
+        print(f"{name}: {distances[is_twin].mean() / distances[~is_twin].mean():.3f}")
 
 
-PARTS = {"truth": errors, "others": others, "bridges": bridges, "counts": counts}
-for part in sys.argv[1:] or PARTS:
-    PARTS[part]()
+if __name__ == "__main__":
+    run(planted, planted_in_cancers, twins, bridges, pools, counts)

@@ -1,15 +1,13 @@
 """Peak memory of the command on wide and on tall bulk data, from one h5ad to another."""
 
-import tempfile
 from pathlib import Path
 
 import anndata as ad
 import numpy as np
 import pandas as pd
-from peak import apart
+from atlas import correct, in_a_folder, report
+from harness import apart, run
 from scipy.special import expit
-
-from pyconfounded._cli import main
 
 BATCHES = 8
 
@@ -27,22 +25,27 @@ def write(path: Path, samples: int, genes: int, betas: bool) -> None:
     ad.AnnData(expit(values) if betas else values, obs).write_h5ad(path)
 
 
-def correct(path: Path) -> None:
-    assert main(["correct", str(path), "-o", str(path.with_name("out.h5ad"))]) == 0
-
-
 def gap(path: Path, layer: str | None) -> float:
     """The variance of the batches' means, in the first thousand genes."""
     adata = ad.read_h5ad(path)[:, :1000]
     return float(adata.to_df(layer).groupby(adata.obs["batch"], observed=True).mean().var().sum())
 
 
-if __name__ == "__main__":
+@in_a_folder
+def correction(folder: Path) -> None:
     for samples, genes, betas in ((200, 850_000, True), (10_000, 20_000, False)):
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder) / "in.h5ad"
-            apart(write, path, samples, genes, betas)
-            _, peak = apart(correct, path)
-            left = gap(path.with_name("out.h5ad"), "confounded") / gap(path, None)
-            size = samples * genes * 4 / 2**30
-            print(f"{samples:,} x {genes:,}, {size:.2f} GiB: a peak of {peak:.2f} GiB, with {left:.1%} of the gap left")
+        apart(write, path := folder / "in.h5ad", samples, genes, betas)
+        _, peak = apart(correct, path)
+        left = gap(folder / "out.h5ad", "confounded") / gap(path, None)
+        print(f"{samples:,} x {genes:,}: a peak of {peak:.2f} GiB, with {left:.1%} of the gap left")
+
+
+@in_a_folder
+def its_report(folder: Path) -> None:
+    apart(write, path := folder / "in.h5ad", 3000, 20_000, False)
+    apart(correct, path)
+    print(f"3,000 x 20,000: a peak of {apart(report, folder / 'out.h5ad')[1]:.2f} GiB")
+
+
+if __name__ == "__main__":
+    run(correction, its_report)

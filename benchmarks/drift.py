@@ -3,16 +3,20 @@
 The score is the repeats' share of the variance, over that after batch means are removed.
 """
 
-from importlib import import_module
-
-import anndata as ad
 import numpy as np
 import pandas as pd
-from harness import sets, show
-from pyserrf.serrf import SERRF
+import public
+from anndata import AnnData
+from harness import run, show
 from statsmodels.nonparametric.smoothers_lowess import lowess
 
-jobs = import_module("jobs")
+import pyconfounded as pc
+
+SETS = "lipids_serrf", "drift_lcms_hapmap", "drift_proteome"
+
+
+def centred(logs: np.ndarray, obs: pd.DataFrame) -> np.ndarray:
+    return logs - pd.DataFrame(logs).groupby(obs["batch"].to_numpy()).transform("mean").to_numpy()
 
 
 def through_the_pools(logs: np.ndarray, obs: pd.DataFrame) -> np.ndarray:
@@ -23,10 +27,12 @@ def through_the_pools(logs: np.ndarray, obs: pd.DataFrame) -> np.ndarray:
             if len(known := pools[~np.isnan(logs[pools, feature])]) >= 4:
                 curve = lowess(logs[known, feature], order[known], frac=max(0.5, 4 / len(known)))
                 fixed[rows, feature] -= np.interp(order[rows], *curve.T)
-    return jobs.centred(fixed, obs["batch"])
+    return centred(fixed, obs)
 
 
 def serrf(logs: np.ndarray, obs: pd.DataFrame) -> np.ndarray:
+    from pyserrf.serrf import SERRF
+
     table = pd.DataFrame(np.exp(logs.astype(float))).rename(columns="f{}".format)
     kind = np.where(obs["pool"].notna(), "qc", "sample")
     table = table.assign(sampleType=kind, batch=obs["batch"].to_numpy().astype(str), time=obs["order"].to_numpy())
@@ -35,24 +41,41 @@ def serrf(logs: np.ndarray, obs: pd.DataFrame) -> np.ndarray:
 
 
 def ours(logs: np.ndarray, obs: pd.DataFrame, **options: str) -> np.ndarray:
-    columns = {"order": obs["order"].to_numpy(float), "pool": obs["pool"].to_numpy()}
-    return jobs.corrected(logs, obs["batch"], columns, scale="log", **options)
+    adata = AnnData(logs.astype(np.float32), obs[["batch", "order", "pool"]])
+    return pc.pp.confounded(adata, scale="log", copy=True, **options).layers["confounded"]
 
 
-rows = {}
-for name in ("lipids_serrf", "drift_lcms_hapmap", "drift_proteome"):
-    adata = ad.read_h5ad(sets.FOLDER / f"{name}.h5ad")
+def prepared(name: str) -> tuple[np.ndarray, pd.DataFrame]:
+    """The logs of the features that most samples have."""
+    adata = public.stored(name)
     logs = np.log(np.where(adata.X > 0, adata.X, np.nan)) if np.nanmax(adata.X) > 100 else adata.X
-    logs, is_pool = logs[:, np.isnan(logs).mean(0) < 0.5], (adata.obs["label"] == "qc").to_numpy()
-    obs = adata.obs.assign(pool=np.where(is_pool, "qc", None))
-    results = {"Batch means": jobs.centred(logs, obs["batch"]), "No order": ours(logs, obs)}
-    results["`order`"] = ours(logs, obs, order="order")
-    if is_pool.any():
-        results["`order` and pools"] = ours(logs, obs, order="order", replicates="pool")
-        results["A curve through the pools"] = through_the_pools(logs, obs)
-    if is_pool.any() and not np.isnan(logs).any():
-        results["pyserrf"] = serrf(logs, obs)
-    repeats = obs["replicate"].to_numpy()[~is_pool]
-    shares = pd.Series({method: jobs.repeats_share(values[~is_pool], repeats) for method, values in results.items()})
-    rows[name] = shares / shares.pop("Batch means")
+    pool = np.where(adata.obs["label"] == "qc", "qc", None)
+    return logs[:, np.isnan(logs).mean(axis=0) < 0.5], adata.obs.assign(pool=pool)
+
+
+def score(fixed: np.ndarray, logs: np.ndarray, obs: pd.DataFrame) -> float:
+    is_sample = obs["pool"].isna().to_numpy()
+    tables = (pd.DataFrame(values[is_sample], obs["replicate"][is_sample]) for values in (fixed, centred(logs, obs)))
+    return np.divide(*((table.groupby(level=0).var().mean() / table.var()).median() for table in tables))
+
+
+def drift() -> None:
+    rows = {}
+    for name in SETS:
+        logs, obs = prepared(name)
+        results = {"No order": ours(logs, obs), "`order`": ours(logs, obs, order="order")}
+        if obs["pool"].notna().any():
+            results["`order` and pools"] = ours(logs, obs, order="order", replicates="pool")
+            results["A curve through the pools"] = through_the_pools(logs, obs)
+        rows[name] = {method: score(fixed, logs, obs) for method, fixed in results.items()}
     show(pd.DataFrame(rows), ".2f")
+
+
+def pyserrf() -> None:
+    """It takes no missing values, which leaves the lipids."""
+    logs, obs = prepared(SETS[0])
+    print(f"{score(serrf(logs, obs), logs, obs):.2f}\n")
+
+
+if __name__ == "__main__":
+    run(drift, pyserrf)

@@ -1,11 +1,12 @@
-# Time confounded() on kang_8donors beside the same call inside Python. Install the R package, and run from the root.
+# Time confounded() on 12,000 simulated cells beside the same call inside Python. Run it from the repository's root.
 library(confounded)
 invisible(simulateBatches(10, 10)) # starts Python
 python <- reticulate::py_run_string("
 import sys; sys.path.append('benchmarks')
 import pyconfounded as pc
-from harness import planted_donors, seconds
-adata = planted_donors()
+from harness import seconds
+from simulated import atlas
+adata = atlas(12000)
 slots, batch = dict(i=adata.X.indices, p=adata.X.indptr, x=adata.X.data), list(adata.obs['batch'])
 def own(): return seconds(lambda: pc.pp.confounded(adata))
 ")

@@ -1,13 +1,11 @@
 """Check a CUDA card in a few minutes: run the GPU tests, then each job on the card and on all the CPU's cores.
 
-It needs no data, and none of scanpy, umap-learn, openpyxl and pooch. Names of parts as arguments run those alone.
+It needs no data, and none of scanpy, umap-learn, openpyxl and pooch.
 """
 
-import logging
 import subprocess
 import sys
 import time
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -16,6 +14,7 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 from anndata import AnnData
+from harness import run
 from simulated import atlas
 
 import pyconfounded as pc
@@ -39,7 +38,8 @@ def compare(name: str, work: Callable[[str], Any], given: Any = 0) -> None:
     (_, earlier), (on_gpu, result), (on_cpu, expected) = runs
     gap = size(result - expected) / size(expected - given)
     repeats = "yes" if size(result - earlier) == 0 else "no"
-    print(f"| {name} | {on_gpu:.2f} | {on_cpu / on_gpu:.1f} | {gap:.1e} | {repeats} |", flush=True)
+    timing = f"{on_gpu:.2f} s, and the CPU {on_cpu / on_gpu:.1f} times that"
+    print(f"{name}: {timing}; gap {gap:.1e}; the same twice: {repeats}", flush=True)
 
 
 def correcting(name: str, adata: AnnData, **options: Any) -> None:
@@ -78,20 +78,19 @@ def grid() -> None:
     compare("The LASSO grid, two splits of 1,000 samples by 16,000 genes", work)
 
 
-if __name__ == "__main__":
-    if not torch.cuda.is_available():
-        sys.exit("torch sees no CUDA device.")
-    asked = sys.argv[1:] or ["tests", "default", "hide", "network", "grid"]
-    failed = "tests" in asked and subprocess.run([sys.executable, "-m", "pytest", "-q", "--tb=short", TESTS]).returncode
-    logging.getLogger("pyconfounded").setLevel(logging.WARNING)
-    warnings.simplefilter("ignore")
-    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, {torch.get_num_threads()} threads")
+def tests() -> None:
+    subprocess.run([sys.executable, "-m", "pytest", "-q", "--tb=short", TESTS], check=True)
+
+
+def start() -> None:
     small = atlas(2000)
     pc.pp.confounded(small, device="cpu", copy=True)  # loads the libraries
     first, again = (timed(lambda: pc.pp.confounded(small, device="cuda", copy=True))[0] for _ in range(2))
     print(f"Starting the card adds {first - again:.1f} s to a process's first job.\n")
-    print("| Job | Seconds on the card | The CPU's time over that | Gap | Same twice |\n|---|---|---|---|---|")
-    for part in (default, hide, network, grid):
-        if part.__name__ in asked:
-            part()
-    sys.exit(failed)
+
+
+if __name__ == "__main__":
+    if not torch.cuda.is_available():
+        sys.exit("torch sees no CUDA device.")
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, {torch.get_num_threads()} threads\n")
+    run(tests, start, default, hide, network, grid)

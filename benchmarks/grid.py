@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from harness import seconds, zscores
-from peak import apart
+from harness import apart, run, seconds
+from public import zscores
 
 import pyconfounded as pc
 from pyconfounded._lasso import fold, targets
@@ -30,8 +30,15 @@ def timed(adata: AnnData, optimizer: str) -> tuple[float, float]:
     return taken, pc.tl.lasso_summary(found[0])["aupr_test"].item()
 
 
-if __name__ == "__main__":
+def speed() -> None:
     (ours, our_aupr), (peer, peer_aupr) = (timed(zscores("KRAS"), name) for name in ("torch", "sgd"))
     print(f"scikit-learn over torch: {peer / ours:.1f}. Mean test AUPR: {peer_aupr:.3f} and {our_aupr:.3f}", flush=True)
+
+
+def memory() -> None:
     print(f"One fold of 9,074 x 16,148, torch grid: {apart(full_fold, 'torch', None)[1]:.2f} GiB")
     print(f"The same, liblinear at one penalty: {apart(full_fold, 'liblinear', [0.01])[1]:.2f} GiB")
+
+
+if __name__ == "__main__":
+    run(speed, memory)

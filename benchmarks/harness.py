@@ -1,70 +1,76 @@
-"""What the benchmarks share: the real data and its scores, which lie beside the checkout, and the peers."""
+"""What the benchmarks share: their command line, clocks and tables."""
 
+import argparse
 import logging
+import os
 import sys
 import time
 import warnings
 from collections.abc import Callable
-from importlib import import_module
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import pandas as pd
-import scipy.sparse as sp
-from anndata import AnnData
 
-import pyconfounded as pc
-
-SHARED = Path(__file__).resolve().parents[2] / "shared"
-if not SHARED.is_dir():
-    sys.exit("The benchmarks need the real data sets and the referee in ../shared.")
-sys.dont_write_bytecode = True
-sys.path.append(str(SHARED / "referee"))
-sets, scores, referee, studies, truth = map(import_module, ("sets", "scores", "run", "studies", "truth"))
 logging.getLogger("pyconfounded").setLevel(logging.WARNING)
 warnings.simplefilter("ignore")
 
 
-def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
+class NoDataError(Exception):
+    """A part needs public data, and was given no folder."""
+
+
+def data_folder() -> Path:
+    if "CONFOUNDED_DATA" not in os.environ:
+        raise NoDataError(
+            "It needs the public data sets. Name their folder with --data; docs/benchmarks.md lists them."
+        )
+    return Path(os.environ["CONFOUNDED_DATA"])
+
+
+def run(*parts: Callable[[], object]) -> None:
+    """Run the parts that the command line names. Without names, run all whose data is at hand."""
+    by_name = {part.__name__: part for part in parts}
+    parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(by_name)}; the default is all")
+    parser.add_argument("--data", type=Path, help="the folder of public data sets")
+    asked = parser.parse_args()
+    if unknown := set(asked.parts) - set(by_name):
+        parser.error(f"there is no part {', '.join(unknown)}; choose from {', '.join(by_name)}")
+    if asked.data and not asked.data.is_dir():
+        parser.error(f"{asked.data} is no folder")
+    if asked.data:
+        os.environ["CONFOUNDED_DATA"] = str(asked.data)  # so that it reaches other processes
+    skipped = []
+    for name in asked.parts or by_name:
+        print(f"## {name}\n", flush=True)
+        try:
+            by_name[name]()
+        except NoDataError as reason:
+            skipped.append(name)
+            print(f"Skipped. {reason}\n")
+    sys.exit(len(skipped) == len(asked.parts or by_name))
 
 
 def show(table: pd.DataFrame, style: str = ".3f") -> None:
     print(table.to_markdown(floatfmt=style).replace(" nan ", "     "), end="\n\n", flush=True)
 
 
-def columns(adata: AnnData) -> tuple[np.ndarray, np.ndarray]:
-    return referee.column(adata, "batch"), referee.column(adata, "label")
+def seconds(work: Callable[..., object], *arguments: object, **options: object) -> float:
+    start = time.perf_counter()
+    work(*arguments, **options)
+    return time.perf_counter() - start
 
 
-def planted_donors() -> AnnData:
-    """kang_8donors, whose donors shared one run, with a gain per donor and gene so that there is work to do."""
-    adata = sets.load("kang_8donors")
-    gains = np.exp(np.random.default_rng(0).normal(0, 0.3, (8, adata.n_vars)))[adata.obs["batch"].cat.codes]
-    adata.X = sp.csr_matrix(adata.X.multiply(gains), dtype=np.float32)
-    return adata
+def _measured(work: Callable[..., object], *arguments: object) -> tuple[float, float]:
+    start = time.perf_counter()
+    own = work(*arguments)
+    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return own if isinstance(own, float) else time.perf_counter() - start, int(status["VmHWM"].split()[0]) / 2**20
 
 
-def scvi_model(adata: AnnData) -> Any:
-    """An untrained default scVI. A set that is stored as logs gets them undone, for want of counts."""
-    import scvi
-
-    scvi.settings.seed, scvi.settings.verbosity = 0, logging.ERROR
-    counts = adata.layers["counts"] if "counts" in adata.layers else np.expm1(sets.dense(adata.X)).round()
-    data = AnnData(counts.astype(np.float32), obs=adata.obs[["batch"]].copy())
-    scvi.model.SCVI.setup_anndata(data, batch_key="batch")
-    return scvi.model.SCVI(data)
-
-
-def tcga(targets: str | None, **files: str) -> AnnData:
-    """With the hypermutated samples dropped."""
-    files["burden"] = "mutation_burden_freeze.tsv"
-    return pc.datasets.tcga(targets, **{key: SHARED / "data" / "tcga" / f"{name}.gz" for key, name in files.items()})
-
-
-def zscores(targets: str | None) -> AnnData:
-    """The z-score table, with point mutations."""
-    return tcga(targets, expression="expression_zscores.tsv", mutations="mutations.tsv", samples="sample_freeze.tsv")
+def apart(work: Callable[..., object], *arguments: object) -> tuple[float, float]:
+    """In a process of its own: seconds, or the work's own count of them if it returns one, and peak GiB. Linux only."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        return process.submit(_measured, work, *arguments).result()

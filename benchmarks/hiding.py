@@ -1,11 +1,12 @@
-"""What `hide=True` costs, and whether it helps a classifier in a cohort that training lacked."""
+"""Whether a classifier still finds the batch, what `hide=True` costs, and whether it helps in a new cohort."""
 
-import sys
-from importlib import import_module
-
+import methods
 import numpy as np
 import pandas as pd
-from harness import columns, planted_donors, referee, seconds, sets, show
+import public
+import scores
+from anndata import AnnData
+from harness import run, show
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score
@@ -16,48 +17,101 @@ from sklearn.preprocessing import StandardScaler
 import pyconfounded as pc
 
 METHODS = {
-    "Uncorrected": lambda adata: adata.X,
-    "ComBat": referee.combat,
-    "Default": referee.ours,
-    "`hide=True`": referee.hidden,
+    "Uncorrected": methods.uncorrected,
+    "ComBat": methods.combat,
+    "Default": methods.confounded,
+    "`hide=True`": methods.hidden,
 }
+BULK_SETS = "bladder", "gfrn_signature", "mirna_paired", "tcga_tp53_by_cancertype"
 CLASSIFIERS = {
     "logistic": make_pipeline(StandardScaler(), LogisticRegression(C=0.01, class_weight="balanced")),
     "forest": RandomForestClassifier(200, class_weight="balanced", random_state=0),
 }
 
 
-def transfer() -> None:
-    """All cohorts are corrected together, without their labels. Whole cohorts are then held out of the training."""
-    table = {}
-    for name in ("tcga_tp53_by_cancertype", "aml_3cohorts", "tgfb_10studies", "panc8_1k"):
-        adata = sets.load(name)
-        batch, label = columns(adata)
-        folds = GroupKFold(min(len(set(batch)), 10))
-        for method, correct in METHODS.items():
-            values = referee.correct(correct, adata)
-            for kind, classifier in CLASSIFIERS.items():
-                guess = cross_val_predict(classifier, values, label, groups=batch, cv=folds)
-                table.setdefault(f"{name}, {kind}", {})[method] = balanced_accuracy_score(label, guess)
-    show(pd.DataFrame(table).T, ".2f")
+def of_genes(adata: AnnData, genes: object) -> pd.Series:
+    """As `tl.evaluate` scores them."""
+    adata.layers["fixed"] = methods.dense(genes)
+    shared = adata[:, scores.detected_everywhere(adata.X, adata.obs["batch"])].copy()
+    return (
+        pc.tl.evaluate(shared, "batch", "label", layers="fixed").loc["fixed", ["forest_leak", "detail"]].astype(float)
+    )
+
+
+def of_embedding(adata: AnnData, points: np.ndarray) -> pd.Series:
+    from scib_metrics.benchmark import Benchmarker
+
+    adata.obsm.update(before=methods.components(adata.X), after=points)
+    scib = Benchmarker(
+        adata, "batch", "label", ["after"], pre_integrated_embedding_obsm_key="before", progress_bar=False
+    )
+    scib.benchmark()
+    totals = scib.get_results().loc["after", ["Batch correction", "Bio conservation", "Total"]].astype(float)
+    leak = scores.neighbour_leak(points, adata.obs["batch"], adata.obs["label"])
+    return pd.Series({"neighbour_leak": leak, **totals})
+
+
+def on_small_cell_sets(chosen: dict[str, methods.Method]) -> None:
+    rows = {}
+    for name, method in chosen.items():
+        for key in public.SMALL_CELL_SETS:
+            result = methods.correct(method, adata := public.logs(key))
+            genes = [] if result.genes is None else [of_genes(adata, result.genes)]
+            rows[name, key] = pd.concat([*genes, of_embedding(adata, result.points)])
+    table = pd.DataFrame(rows).T
+    show(table.groupby(level=0, sort=False).mean())
+    show(table["forest_leak"].unstack(sort=False), ".2f")
+
+
+def cells() -> None:
+    on_small_cell_sets(METHODS | {"Harmony": methods.harmony, "Scanorama": methods.scanorama})
+
+
+def scvi() -> None:
+    on_small_cell_sets({"scVI": methods.scvi})
+
+
+def bulk() -> None:
+    rows = {}
+    for key in BULK_SETS:
+        adata = public.logs(key)
+        rows |= {(name, key): of_genes(adata, methods.correct(method, adata).genes) for name, method in METHODS.items()}
+    show(pd.DataFrame(rows).T.groupby(level=0, sort=False).mean(), ".2f")
+
+
+def unseen() -> None:
+    """The forest leak in every other cell, with a model that was fitted on the rest."""
+    leaks = {}
+    for name in public.SMALL_CELL_SETS:
+        adata = public.logs(name)
+        seen, new = adata[::2], adata[1::2].copy()
+        model = pc.Confounded(hide=True).fit(seen.X, batch=seen.obs["batch"])
+        leaks[name] = of_genes(new, model.transform(new.X, batch=new.obs["batch"]))["forest_leak"]
+    show(pd.DataFrame([leaks]).assign(mean=np.mean(list(leaks.values()))), ".2f")
 
 
 def markers() -> None:
-    cohorts = import_module("cohorts")
-    for name in ("aml_vangalen", "islets_2species"):
-        adata = cohorts.prepared(name, sets.FOLDER)
-        fixed = pc.pp.confounded(adata, hide=True, copy=True).layers["confounded"]
-        print(f"Stray markers in {name}: {cohorts.stray_markers(adata, fixed, columns(adata)[1]):.3f}", flush=True)
+    for name in public.COHORTS[:2]:
+        adata = public.cohort(name)
+        for hide in (False, True):
+            fixed = pc.pp.confounded(adata, hide=hide, copy=True).layers["confounded"]
+            print(f"{name}, hide={hide}: {scores.stray_markers(adata.X, fixed, adata.obs['label']):.2f}", flush=True)
 
 
-def speed() -> None:
-    adata = planted_donors()
-    referee.harmony(adata[::10])
-    pairs = [[seconds(lambda: referee.hidden(adata)), seconds(lambda: referee.harmony(adata))] for _ in range(3)]
-    ours, peer = np.median(pairs, axis=0)
-    print(f"Over PCA + harmonypy: {ours / peer:.1f} (median of three)")
+def transfer() -> None:
+    """All cohorts are corrected together, without their labels. Whole cohorts are then held out of the training."""
+    table = {}
+    for key in ("tcga_tp53_by_cancertype", "aml_3cohorts", "tgfb_10studies", "panc8_1k"):
+        adata = public.logs(key)
+        batch, label = (adata.obs[column].to_numpy(str) for column in ("batch", "label"))
+        folds = GroupKFold(min(len(set(batch)), 10))
+        for name, method in METHODS.items():
+            values = methods.dense(methods.correct(method, adata).genes)
+            for kind, classifier in CLASSIFIERS.items():
+                guess = cross_val_predict(classifier, values, label, groups=batch, cv=folds)
+                table.setdefault(f"{key}, {kind}", {})[name] = balanced_accuracy_score(label, guess)
+    show(pd.DataFrame(table).T, ".2f")
 
 
-for part in (speed, markers, transfer):
-    if part.__name__ in sys.argv or len(sys.argv) == 1:
-        part()
+if __name__ == "__main__":
+    run(cells, scvi, bulk, unseen, markers, transfer)

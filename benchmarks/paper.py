@@ -1,13 +1,14 @@
-"""The published tables, with their 10-tree forests and four folds: python benchmarks/paper.py [SET[:STEPS] ...]."""
+"""The published tables, with their 10-tree forests and four folds, and the supplement's sweeps."""
 
-import sys
 import warnings
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import public
 from anndata import AnnData
-from harness import sets, show
+from digits import mnist
+from harness import run, show
 from matplotlib.figure import Figure
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.model_selection import StratifiedKFold, cross_val_score
@@ -15,17 +16,7 @@ from sklearn.model_selection import StratifiedKFold, cross_val_score
 import pyconfounded as pc
 from pyconfounded._metrics.scores import mmd
 
-SUBSETS = {"tcga": (906, 100), "tcga_medium": (450, 50), "tcga_small": (200, 25)}
-
-
-def load(name: str) -> AnnData:
-    if name not in SUBSETS:
-        return sets.load(name)
-    adata, rng = sets.load("tcga_tp53_by_cancertype"), np.random.default_rng(0)
-    rows, genes = (
-        np.sort(rng.permutation(whole)[:part]) for whole, part in zip(adata.shape, SUBSETS[name], strict=True)
-    )
-    return adata[rows, genes].copy()
+SWEEPS = {"ae_layers": 1}, {"ae_layers": 4}, {"disc_layers": 2}, {"disc_layers": 10}, {"scaling": "sigmoid"}
 
 
 def draw_digits(adata: AnnData) -> None:
@@ -52,24 +43,41 @@ def scored(adata: AnnData, values: np.ndarray) -> dict[str, float]:
     return {"MSE": np.mean(np.square(values - adata.X)), "MMD": mmd(values, batch), **accuracies}
 
 
-for asked in sys.argv[1:] or ["bladder", "mnist", *SUBSETS]:
-    name, _, steps = asked.partition(":")
-    adata = load(name)
-    published = pc.Paper(code_size=1000 if name in SUBSETS else 20, iterations=int(steps or 10_000))
-    for seed in range(3 if name == "mnist" else 1):
-        suffix = f", seed {seed}" if seed else ""
-        network = pc.Confounded(method=published, random_state=seed)
-        with warnings.catch_warnings(action="always"):
-            adata.layers[f"paper{suffix}"] = network.fit_transform(adata.X, batch=adata.obs["batch"])
-        pc.pp.confounded(adata, hide=True, random_state=seed, key_added=f"hide{suffix}")
+def published(adata: AnnData, **settings: object) -> np.ndarray:
+    with warnings.catch_warnings(action="always"):
+        return pc.Confounded(method=pc.Paper(**settings)).fit_transform(adata.X, batch=adata.obs["batch"])
+
+
+def table(adata: AnnData, **settings: object) -> None:
     for correct in (pc.pp.scale_batches, pc.pp.combat, pc.pp.confounded):
         correct(adata)
-    table = pd.DataFrame(
-        {key: scored(adata, values) for key, values in {"uncorrected": adata.X, **adata.layers}.items()}
-    )
-    show(
-        table.T.rename_axis(f"{name}, batch chance {adata.obs['batch'].value_counts(normalize=True).max():.2f}"), ".3g"
-    )
-    print("Loss by tenths:", network.losses_["ae_loss"].reshape(10, -1).mean(1).round(4), flush=True)
-    if name == "mnist":
-        draw_digits(adata)
+    pc.pp.confounded(adata, hide=True, key_added="hide")
+    adata.layers["paper"] = published(adata, **settings)
+    rows = {key: scored(adata, values) for key, values in {"uncorrected": adata.X, **adata.layers}.items()}
+    chance = adata.obs["batch"].value_counts(normalize=True).max()
+    show(pd.DataFrame(rows).T.rename_axis(f"{adata.n_obs} x {adata.n_vars}, batch chance {chance:.2f}"), ".3g")
+
+
+def digits() -> None:
+    table(adata := mnist())
+    draw_digits(adata)
+
+
+def sweeps() -> None:
+    adata = mnist()
+    show(pd.DataFrame({str(change): scored(adata, published(adata, **change)) for change in SWEEPS}).T, ".3g")
+
+
+def tcga() -> None:
+    whole, rng = public.stored("tcga_tp53_by_cancertype"), np.random.default_rng(0)
+    rows, genes = map(rng.permutation, whole.shape)
+    for part in (1, 2, 4):
+        table(whole[np.sort(rows[::part]), np.sort(genes[::part])].copy(), code_size=1000)
+
+
+def bladder() -> None:
+    table(public.stored("bladder"))
+
+
+if __name__ == "__main__":
+    run(digits, sweeps, tcga, bladder)

@@ -1,20 +1,56 @@
-"""Time pp.confounded on kang_8donors beside PCA and harmonypy and, with --scvi, ten of scVI's 400 epochs."""
+"""Small jobs, each timed beside a peer."""
 
+import subprocess
 import sys
+import tempfile
+from functools import partial
 
+import methods
 import numpy as np
-from harness import planted_donors, referee, scvi_model, seconds
+import pandas as pd
+import public
+from harness import run, seconds
 
-import pyconfounded as pc
+COMMANDS = (
+    [sys.executable, "-m", "pyconfounded", "correct", "counts.csv", "--samples", "sheet.csv"],
+    [
+        "Rscript",
+        "-e",
+        'x <- as.matrix(read.csv("counts.csv", row.names = 1)); batch <- read.csv("sheet.csv")$batch;'
+        'write.csv(sva::ComBat_seq(x, batch), "peer.csv")',
+    ],
+)
 
-adata = planted_donors()
-imports = seconds(lambda: pc.Confounded)
-referee.harmony(adata[::10])  # the peer gets its imports and warm-up for free
-runs = np.array([[seconds(lambda: pc.pp.confounded(adata)), seconds(lambda: referee.harmony(adata))] for _ in range(5)])
-ours, peer = np.median(runs, 0)
-assert adata.uns["confounded"]["diagnostics"]["corrected"]
-print(f"Over PCA + harmonypy: {ours / peer:.1f} (median of five), {runs[0, 0] / peer:.1f} (first call)")
-print(f"Importing torch adds {imports / peer:.1f}")
-if "--scvi" in sys.argv:
-    model = scvi_model(adata)
-    print(f"scVI over ours: {40 * seconds(lambda: model.train(10, enable_progress_bar=False)) / ours:.0f}")
+
+def beside_harmony(method: methods.Method, runs: int) -> None:
+    """Kang's 12,000 cells. Both methods get their imports and warm-up for free."""
+    adata, pair = public.planted_donors(), (method, methods.harmony)
+    for each in pair:
+        methods.correct(each, adata[::10])
+    ours, peer = np.median([[seconds(methods.correct, each, adata) for each in pair] for _ in range(runs)], axis=0)
+    print(f"Over PCA and harmonypy: {ours / peer:.1f} (medians of {runs})\n")
+
+
+def default() -> None:
+    beside_harmony(methods.confounded, 5)
+
+
+def hide() -> None:
+    beside_harmony(methods.hidden, 3)
+
+
+def shell() -> None:
+    """12 samples by 20,000 counts, start-up included. Needs R with sva."""
+    rng, batch = np.random.default_rng(0), np.arange(12) % 2
+    means = np.exp(rng.normal(4, 2, (20_000, 1)) + rng.normal(0, 0.4, (20_000, 2))[:, batch])
+    counts = pd.DataFrame(rng.poisson(means * rng.gamma(10, 0.1, means.shape))).rename("g{}".format).add_prefix("s")
+    with tempfile.TemporaryDirectory() as folder:
+        counts.rename_axis("gene").to_csv(f"{folder}/counts.csv")
+        pd.DataFrame({"sample": counts.columns, "batch": batch}).to_csv(f"{folder}/sheet.csv", index=False)
+        command = partial(subprocess.run, cwd=folder, check=True, capture_output=True)
+        ours, peer = np.median([[seconds(command, words) for words in COMMANDS] for _ in range(5)], 0)
+    print(f"Over Rscript with ComBat-seq: {ours / peer:.2f} (medians of five)\n")
+
+
+if __name__ == "__main__":
+    run(default, hide, shell)

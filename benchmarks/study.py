@@ -1,20 +1,20 @@
-"""Check the published claims on LASSO optimizers, and whether batch correction helps: python benchmarks/study.py DIR.
+"""Check the published claims on LASSO optimizers, and whether batch correction helps.
 
-Results are kept in DIR, so a stopped run resumes. It draws the four folds once; the published protocol does so twice.
-Further arguments name the parts to run: depmap, tp53 or tcga.
+Results are kept in ./lasso-study, so a stopped run resumes. It draws the four folds once; the published protocol does
+so twice.
 """
 
-import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import public
 from anndata import AnnData
-from harness import SHARED, show, tcga, zscores
+from harness import data_folder, run, show
 
 import pyconfounded as pc
 
-FOLDER, PARTS = Path(sys.argv[1]), sys.argv[2:] or ["depmap", "tp53", "tcga"]
+FOLDER = Path("lasso-study")
 MAIN = ["liblinear", "sgd", "glmnet", "torch"]
 SCHEDULES = ["sgd_constant", "sgd_optimal", "sgd_invscaling", "sgd_adaptive"]
 
@@ -47,17 +47,16 @@ def correction(name: str, adata: AnnData, targets: list[str]) -> None:
     show(pd.Series(rows).unstack().rename_axis(name))
 
 
-if "depmap" in PARTS:
+def cell_lines() -> AnnData:
     files = {"expression": "CCLE_expression.hvg", "dependency": "CRISPR_gene_dependency.3genes", "models": "Model.24Q2"}
-    genes = ["ARID1A", "ARID1B", "SMARCA2"]
-    lines = pc.datasets.depmap(
-        genes, **{key: SHARED / "data" / "depmap" / f"{name}.csv.gz" for key, name in files.items()}
-    )
-    claims("depmap", lines, lines.uns["targets"], 3)
-    correction("depmap", lines, lines.uns["targets"])
+    paths = {key: data_folder() / "depmap" / f"{name}.csv.gz" for key, name in files.items()}
+    return pc.datasets.depmap(["ARID1A", "ARID1B", "SMARCA2"], **paths)
 
-if "tp53" in PARTS:
-    tumours = tcga(
+
+def corrections() -> None:
+    lines = cell_lines()
+    correction("depmap", lines, lines.uns["targets"])
+    tumours = public.tcga(
         "TP53",
         expression="expression_subsampled.tsv",
         samples="sample_freeze.tsv",
@@ -68,7 +67,17 @@ if "tp53" in PARTS:
     tumours.X = np.log1p(tumours.X.clip(0))
     correction("tp53", tumours, ["TP53"])
 
-if "tcga" in PARTS:
-    tumours = zscores(None)
+
+def depmap() -> None:
+    lines = cell_lines()
+    claims("depmap", lines, lines.uns["targets"], 3)
+
+
+def tcga() -> None:
+    tumours = public.zscores(None)
     others = sorted(set(tumours.uns["targets"]) - {"KRAS", "TP53"})
     claims("tcga", tumours, ["KRAS", *np.random.default_rng(0).permutation(others)[:20].tolist(), "TP53"], 6)
+
+
+if __name__ == "__main__":
+    run(corrections, depmap, tcga)

@@ -6,8 +6,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
-from harness import seconds
-from peak import apart
+from harness import apart, run, seconds
 
 from pyconfounded._io import open_source
 from pyconfounded._io.tables import rewrite
@@ -34,11 +33,22 @@ def peer(path: Path) -> float:
     return seconds(lambda: pyarrow.csv.write_csv(pyarrow.csv.read_csv(path, options), path.with_name("out.csv")))
 
 
-if __name__ == "__main__":
+def speed() -> None:
     with tempfile.TemporaryDirectory() as folder:
         make(path := Path(folder) / "in.csv", 1000)
-        small, theirs = apart(ours, path), apart(peer, path)
-        print(f"Over pyarrow: {small[0] / theirs[0]:.2f}, in {small[1]:.2f} GiB", flush=True)
-        make(path, 10_000)
-        large = apart(ours, path)
-        print(f"Ten times the rows: {large[0] / small[0]:.1f} times the time, {large[1] / small[1]:.1f} the memory")
+        (taken, memory), (theirs, _) = np.median([[apart(work, path) for work in (ours, peer)] for _ in range(5)], 0)
+    print(f"Over pyarrow: {taken / theirs:.2f} (medians of five), in {memory:.2f} GiB\n")
+
+
+def growth() -> None:
+    costs = []
+    with tempfile.TemporaryDirectory() as folder:
+        for rows in (10_000, 1000):
+            make(path := Path(folder) / "in.csv", rows)
+            costs.append(apart(ours, path))
+    taken, memory = np.divide(*costs)
+    print(f"Ten times the rows: {taken:.1f} times the time, {memory:.1f} the memory\n")
+
+
+if __name__ == "__main__":
+    run(speed, growth)

@@ -1,38 +1,61 @@
-"""How often the report's test is right, and whom it flags for over-correcting."""
+"""How often the report finds a batch effect, and whom it flags for over-correcting."""
 
+import methods
 import numpy as np
 import pandas as pd
+import public
+import simulated
 from anndata import AnnData
-from harness import referee, sets, show, studies
+from harness import run, show
+from planted import bulk_study, sorted_study
 
 import pyconfounded as pc
-from pyconfounded._metrics.permutation import batch_test
+from pyconfounded.tl._report import _evidence
+
+STUDIES = 100
 
 
-def found(n: int, effect: str, seed: int) -> bool:
-    base = studies.bulk_bases()[seed % 2]
-    values, batch, group, _ = studies.planted_bulk(base, n, effect, uneven=seed % 4 > 1, seed=seed)
-    return batch_test(values, batch, group, np.zeros((n, 0)), 0).found
+def is_found(adata: AnnData) -> bool:
+    """The report's test, without its pictures and peers."""
+    return _evidence(adata, "batch", "label", {}, (), cells=False, layer=None, seed=0).test.found
 
 
-rates = {
-    effect: {n: np.mean([found(n, effect, seed) for seed in range(100)]) for n in (12, 24)}
-    for effect in ("none", "weak", "genewise", "factor")
-}
-show(pd.DataFrame(rates).rename_axis("Share found, by samples"), ".2f")
+def designed(base: np.ndarray, effect: str, size: int, visits: int, seed: int) -> AnnData:
+    """A subject's visits are all in one batch, and differ by half as much as subjects do."""
+    study, rng = bulk_study(base, effect, size, seed), np.random.default_rng(seed)
+    subject = np.arange(2 * size).repeat(visits)
+    noise = 0.5 * (visits > 1) * (base - base.mean(axis=0))[rng.integers(len(base), size=len(subject))]
+    columns = {"batch": study.batch[subject], "label": study.label[subject], "subject": subject}
+    return methods.annotated(study.values[subject] + noise, **columns)
 
-cases = {f"time course, capture {spread}": (*studies.time_course(spread, 1)[:2], None) for spread in (0, 0.4)}
-cases |= {f"sorted, spill {spill}": studies.sorted_fractions("kang_8donors", spill, 1) for spill in (0.05, 0)}
-cases |= {name: ((data := sets.load(name)).X, data.obs["batch"], data.obs["label"]) for name in sets.CELLS[:2]}
-rows = {}
-for name, (values, batch, label) in cases.items():
-    obs = pd.DataFrame({"batch": np.asarray(batch, str), "label": None if label is None else np.asarray(label, str)})
-    adata = AnnData(values.astype(np.float32), obs.astype("category").rename(index=str))
-    adata.layers.update(combat=referee.combat(adata), harmony=referee.harmony(adata))
-    pc.pp.confounded(adata)
-    for key in (None, "label")[: 1 + (label is not None)]:
-        table = pc.tl.evaluate(adata, "batch", key, layers=list(adata.layers)).iloc[1:]
-        rows[f"{name}, {key or 'no label'}"] = table["states_merged"].map("{:.2f}".format) + np.where(
-            table["over_corrected"], " flagged", ""
-        )
-show(pd.DataFrame(rows).T.rename_axis("States merged"), ".2f")
+
+def found() -> None:
+    bases, rates = (pc.datasets.bladder().X[:, ::3], simulated.bulk_logs(1000, 500, np.random.default_rng(0))), {}
+    for size, visits in ((6, 1), (12, 1), (12, 3)):
+        rates[f"{2 * size} subjects x {visits}"] = {
+            effect: np.mean([is_found(designed(bases[at % 2], effect, size, visits, at)) for at in range(STUDIES)])
+            for effect in ("none", "weak", "strong", "main axis")
+        }
+    show(pd.DataFrame(rates).T, ".2f")
+
+
+def flagged() -> None:
+    values, batch, _ = simulated.time_course(1500, 0.4, 1)
+    study = sorted_study(*public.labelled_counts("kang_8donors"), 0.95)
+    cases = {
+        "time course": methods.annotated(values, batch=batch),
+        "sorted": methods.annotated(study.values, batch=study.batch, label=study.label),
+    } | {name: public.logs(name) for name in public.SMALL_CELL_SETS[:2]}
+    rows = {}
+    for name, adata in cases.items():
+        adata.layers["combat"] = methods.correct(methods.combat, adata).genes
+        adata.obsm["harmony"] = methods.correct(methods.harmony, adata).embedding
+        pc.pp.confounded(adata)
+        label = "label" if "label" in adata.obs else None
+        table = pc.tl.evaluate(adata, "batch", label, layers="combat", embeddings=["harmony", "X_confounded"])
+        rows[name] = table["over_corrected"]
+    show(pd.DataFrame(rows).T)
+
+
+if __name__ == "__main__":
+    run(found, flagged)
