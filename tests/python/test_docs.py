@@ -1,33 +1,24 @@
-"""The tutorials run, and the two packages ask for the same."""
+"""The README's code runs, and the two packages ask for the same. Building the manual runs the tutorials."""
 
 import re
 import tomllib
 from pathlib import Path
-
-import matplotlib.pyplot as plt
-import pytest
 
 import pyconfounded as pc
 
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(
-    "page", ["README.md", *sorted(f"docs/tutorials/{p.name}" for p in ROOT.glob("docs/tutorials/*"))]
-)
-def test_a_pages_code_runs(page, tmp_path, monkeypatch):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)
-    assert blocks
-    monkeypatch.chdir(tmp_path)
-    exec("".join(blocks), {})
-    plt.close("all")
+def test_the_readmes_code_runs():
+    found = {}
+    exec("".join(re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)), found)
+    assert "confounded" in found["adata"].layers
 
 
 def test_the_reference_names_everything_public():
-    text = (ROOT / "docs" / "python.md").read_text("utf-8")
+    words = (ROOT / "docs" / "api.md").read_text("utf-8").split()
     names = [f"{part}.{name}" for part in ("pp", "tl", "pl", "datasets") for name in getattr(pc, part).__all__]
-    assert [name for name in names if f"`{name}" not in text] == []
+    assert [name for name in names if name not in words] == []
 
 
 def test_r_asks_for_the_same_python_packages():
