@@ -12,7 +12,7 @@ exclude_patterns = ["_build"]
 html_theme = "furo"
 html_show_sourcelink = False
 html_static_path = ["_static"]
-html_css_files = ["outputs.css"]
+html_css_files = ["manual.css"]
 templates_path = ["_templates"]
 
 default_role = "literal"
