@@ -43,36 +43,50 @@ def scored(adata: AnnData, values: np.ndarray) -> dict[str, float]:
     return {"MSE": np.mean(np.square(values - adata.X)), "MMD": mmd(values, batch), **accuracies}
 
 
-def published(adata: AnnData, **settings: object) -> np.ndarray:
+def published(adata: AnnData, seed: int = 0, **settings: object) -> np.ndarray:
     with warnings.catch_warnings(action="always"):
-        return pc.Confounded(method=pc.Paper(**settings)).fit_transform(adata.X, batch=adata.obs["batch"])
+        network = pc.Confounded(method=pc.Paper(**settings), random_state=seed)
+        return network.fit_transform(adata.X, batch=adata.obs["batch"])
 
 
-def table(adata: AnnData, **settings: object) -> None:
+def table(adata: AnnData, seeds: int = 1, **settings: object) -> None:
     for correct in (pc.pp.scale_batches, pc.pp.combat, pc.pp.confounded):
         correct(adata)
-    pc.pp.confounded(adata, hide=True, key_added="hide")
-    adata.layers["paper"] = published(adata, **settings)
+    for seed in range(seeds):
+        suffix = f", seed {seed}" if seed else ""
+        pc.pp.confounded(adata, hide=True, random_state=seed, key_added=f"hide{suffix}")
+        adata.layers[f"paper{suffix}"] = published(adata, seed, **settings)
     rows = {key: scored(adata, values) for key, values in {"uncorrected": adata.X, **adata.layers}.items()}
     chance = adata.obs["batch"].value_counts(normalize=True).max()
     show(pd.DataFrame(rows).T.rename_axis(f"{adata.n_obs} x {adata.n_vars}, batch chance {chance:.2f}"), ".3g")
 
 
 def digits() -> None:
-    table(adata := mnist())
+    table(adata := mnist(), seeds=3)
     draw_digits(adata)
 
 
 def sweeps() -> None:
     adata = mnist()
-    show(pd.DataFrame({str(change): scored(adata, published(adata, **change)) for change in SWEEPS}).T, ".3g")
+    rows, forest, found = (
+        np.random.default_rng(0).permutation(adata.n_obs),
+        RandomForestClassifier(10, random_state=0),
+        {},
+    )
+    for change in ({}, *SWEEPS):
+        fixed = published(adata, **change)
+        found[str(change)] = {"MSE": np.mean(np.square(fixed - adata.X))} | {
+            key: cross_val_score(forest, fixed[rows], column.iloc[rows], cv=4).mean()
+            for key, column in adata.obs.items()
+        }
+    show(pd.DataFrame(found).T)
 
 
 def tcga() -> None:
-    whole, rng = public.stored("tcga_tp53_by_cancertype"), np.random.default_rng(0)
-    rows, genes = map(rng.permutation, whole.shape)
-    for part in (1, 2, 4):
-        table(whole[np.sort(rows[::part]), np.sort(genes[::part])].copy(), code_size=1000)
+    whole = public.stored("tcga_tp53_by_cancertype")
+    rows, genes = map(np.random.default_rng(0).permutation, whole.shape)
+    for height, width in (whole.shape, (450, 50), (200, 25)):
+        table(whole[np.sort(rows[:height]), np.sort(genes[:width])].copy(), code_size=1000)
 
 
 def bladder() -> None:
