@@ -8,7 +8,7 @@ import pandas as pd
 from anndata import AnnData
 from sklearn.cluster import KMeans
 
-from .._anndata.views import RAW, View, Views
+from .._anndata.views import RAW, Views
 from .._core.columns import is_continuous, labels
 from .._core.design import Design
 from .._metrics import samples, variance
@@ -20,10 +20,6 @@ COMPONENTS, COLUMNS, GENES, CLUSTERS = 5, 12, 10, 12
 LIKE_REPEATS = 1.25  # times the variance inside a column's groups is that among all like samples
 DISSOLVED = 0.7  # of a cell type's purity is left
 SPLIT = 0.3  # of a mixed type's neighbours from other batches
-
-
-def _points(view: View, seed: int) -> np.ndarray:
-    return view.values if view.is_embedding else leading_components(view.values, seed)
 
 
 def _coded(column: pd.Series) -> np.ndarray:
@@ -44,7 +40,7 @@ class Evidence:
     seed: int
     is_cells: bool
     order: np.ndarray | None  # of the run, if the user's result has removed drift along it
-    of_types: Views | None = None  # a sample that covers the cell types
+    of_types: "Evidence | None" = None  # from a sample that covers the cell types
     _components: dict[str, np.ndarray] = field(default_factory=dict)
 
     @classmethod
@@ -113,15 +109,18 @@ class Evidence:
             self._components[name] = leading_components(self._values(name), self.seed)
         return self._components[name]
 
+    def points(self, name: str) -> np.ndarray:
+        return self._values(name) if self.views.by_name[name].is_embedding else self.components(name)
+
     def types(self, name: str) -> pd.DataFrame:
         """Each cell type's purity and mixing, before and after. Without labels, the result's clusters stand in."""
-        views = self.of_types or self.views
-        before, after = (_points(views.by_name[key], self.seed) for key in (RAW, name))
-        label, batch = views.label, views.batch.codes
+        if self.of_types is not None:
+            return self.of_types.types(name)
+        label, before, after = self.views.label, self.points(RAW), self.points(name)
         if label is None:
             clusters = KMeans(min(CLUSTERS, len(after) // 50 + 1), n_init=3, random_state=self.seed).fit_predict(after)
             label = pd.Categorical([f"cluster {code + 1}" for code in clusters])
-        table = by_type(after, batch, label).join(by_type(before, batch, label), rsuffix="_before")
+        table = by_type(after, self.batch, label).join(by_type(before, self.batch, label), rsuffix="_before")
         is_dissolved = (table["purity"] < DISSOLVED * table["purity_before"]) & (table["purity_before"] > 0.4)
         return table.assign(is_dissolved=is_dissolved, is_split=table["mixing"] < SPLIT)
 

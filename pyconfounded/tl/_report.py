@@ -20,7 +20,7 @@ from .. import __version__, pl, pp
 from .._anndata.entries import corrections, entry_of
 from .._anndata.inputs import Names, design_of, files_of, matrix_of, rows_of
 from .._anndata.logs import is_cells
-from .._anndata.views import RAW, Views, groups_of, sample_rows, views_of
+from .._anndata.views import RAW, groups_of, sample_rows, views_of
 from .._core import profile
 from .._core.columns import as_names, labels
 from .._core.files import PathLike, atomic, check_apart, check_writable
@@ -69,11 +69,15 @@ def _png(axes: np.ndarray) -> str:
     return b64encode(buffer.getvalue()).decode()
 
 
-def _drift(data: AnnData, evidence: Evidence, name: str, settings: dict[str, Any]) -> str:
+def _drift(data: AnnData, batch_key: Names, evidence: Evidence, name: str, settings: dict[str, Any]) -> str:
     """The feature that drifted most, over the run."""
     feature = evidence.genes[evidence.drift(RAW).argmax()]
-    design = {key: settings[key] for key in ("order", "batch_key", "replicates", "layer") if key in settings}
-    return _png(pl.drift(data, feature, layers=name, **design))
+    pools = settings["replicates"] if settings.get("replicates") in data.obs else None
+    return _png(
+        pl.drift(
+            data, feature, settings["order"], batch_key, replicates=pools, layers=name, layer=settings.get("layer")
+        )
+    )
 
 
 def _pictures(evidence: Evidence, name: str | None, keys: list[str]) -> dict[str, str]:
@@ -106,14 +110,16 @@ def _evidence(
     """`keys` has the layer or embedding that holds each method's result."""
     layers, embeddings = ([key for key in keys.values() if (key in data.layers) == kind] for kind in (True, False))
 
-    def named_views(part: AnnData) -> Views:
+    def of(part: AnnData) -> Evidence:
         views = views_of(part, batch_key, label_key, layers, embeddings, size=SCORED, **shared)
-        return replace(views, by_name={name: views.by_name[key] for name, key in ({RAW: RAW} | keys).items()})
+        views.by_name = {name: views.by_name[key] for name, key in ({RAW: RAW} | keys).items()}
+        return Evidence.of(
+            part, views, design_of(part, batch_key, protect, order=order), shared["seed"], is_cells=cells
+        )
 
-    design, views = design_of(data, batch_key, protect, order=order), named_views(data)
-    evidence = Evidence.of(data, views, design, shared["seed"], is_cells=cells)
+    evidence = of(data)
     if cells and label_key is not None:
-        evidence.of_types = named_views(rows_of(data, _rows_of_each_type(data, label_key, shared["seed"])))
+        evidence.of_types = of(rows_of(data, _rows_of_each_type(data, label_key, shared["seed"])))
     return evidence
 
 
@@ -209,13 +215,13 @@ def report(
     left_out = sorted(asked.keys() - keys.keys())
     found = verdict(table, evidence, design.verdict if design else None, own=own, left_out=left_out)
     shown = found.judged or min(keys, default=None)
-    pictures = _pictures(evidence, shown, [" & ".join(as_names(batch_key)), *as_names(label_key)])
-    if order and main in keys:
-        pictures["Drift"] = _drift(data, evidence, main, settings)
     entry = entry_of(adata, own.removeprefix("X_")) if own else None
     noisy = NOISY if table["n_samples"].iloc[0] < LEAK_SAMPLES else set()
     batch_name = " & ".join(as_names(batch_key))
     pair, named = [RAW, *as_names(shown)], [batch_name, *as_names(label_key)]
+    pictures = _pictures(evidence, shown, named)
+    if order and main in keys:
+        pictures["Drift"] = _drift(data, batch_key, evidence, main, settings)
     counts = design.table if design else pd.Series(batch).value_counts().to_frame("samples")
     protected = list(design_of(adata, batch_key, protect).protect)
     odd = pd.DataFrame({name: evidence.odd_samples(name) for name in pair if not cells})

@@ -32,6 +32,8 @@ SAVED_AS = {
     "title": lambda text: "Run 3, second try\n\n" + text,
     "padded title": lambda text: "Results,,,,,\n,,,,,\n" + text,
     "comments": lambda text: "# made, by, hand\n" * 60 + text,
+    "a long comment": lambda text: "# Command: " + '"a.bam" ' * 20_000 + "\n" + text,
+    "a quote in a comment": lambda text: '# cut at,"5\n' + text,
     "spaces": lambda text: text.replace(",", " , "),
     "empty columns": lambda text: text.replace("\n", ",,\n"),
     "quotes": lambda text: "".join('"' + line.replace(",", '","') + '"\n' for line in text.splitlines()),

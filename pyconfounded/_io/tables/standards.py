@@ -45,7 +45,8 @@ def read_geo(path: Path, data: bytes) -> tuple[Grid, pd.DataFrame]:
     begin, end = (data.find(b"!series_matrix_table_" + word) for word in (b"begin", b"end"))
     if begin < 0 or end < 0:
         raise ValueError(f"{path.name} is cut short: its table has no end. Download it again.")
-    lines = list(csv.reader(text.lines_of(data[:begin].removeprefix(BOM_UTF8)), "excel-tab"))
+    typed = text.lines_of(data[:begin].removeprefix(BOM_UTF8))
+    lines = list(csv.reader((line for line in typed if line.startswith(("!Sample_", "!Series_supp"))), "excel-tab"))
     if len(data[begin:end].strip().splitlines()) < 3:
         files = [line[1] for line in lines if line[1:] and line[0] == "!Series_supplementary_file"]
         raise ValueError(
@@ -54,7 +55,7 @@ def read_geo(path: Path, data: bytes) -> tuple[Grid, pd.DataFrame]:
         )
     grid = text.parse(path, data, begin + len(next(text.lines_of(data[begin:end]))), end)
     count, columns = len(grid.header) - 1, dict[str, list[str]]()
-    for key, *values in (line for line in lines if line and line[0].startswith("!Sample_")):
+    for key, *values in (line for line in lines if line[0].startswith("!Sample_")):
         for sample, value in enumerate(values[:count]):
             name, colon, rest = value.partition(":")
             name, value = (name.strip(), rest) if colon and "characteristics" in key else (key[8:], value)

@@ -87,7 +87,11 @@ def parse(path: Path, data: bytes, start: int = 0, end: int | None = None) -> Gr
     """With `start`, the table is tab-separated, and runs from its header at that byte up to the byte `end`."""
     typed, end = _head(data[start:end]), len(data) if end is None else end
     lines = [re.sub(_LONE_QUOTE, r"\1\2", line.lstrip(BOM)) for line in typed]
-    reader = csv.reader(lines, delimiter=(delimiter := "\t" if start else _delimiter(lines)))
+    delimiter = "\t" if start else _delimiter(lines)
+    # A comment can be longer than the csv module lets a field be, as featureCounts' list of files is.
+    reader = csv.reader(
+        (line[:1] if line[:1] == "#" and delimiter not in line else line for line in lines), delimiter=delimiter
+    )
     try:
         found = [(row, reader.line_num) for row in reader]
     except csv.Error as error:
