@@ -1,5 +1,6 @@
 """Scores, genes and losses of corrections."""
 
+from textwrap import fill
 from typing import Any
 
 import numpy as np
@@ -93,7 +94,7 @@ def drift(
         values = dense_rows(matrix_of(adata, own)[:, column], slice(None))[:, 0]
         ax.scatter(place[~is_pool], values[~is_pool], 8, palette[~is_pool], alpha=0.7, linewidths=0)
         ax.scatter(place[is_pool], values[is_pool], 12, "black", linewidths=0)
-        ax.set(title=text(title), ylabel=text(name))
+        ax.set(title=text(title), ylabel=fill(text(name), 24))
     axes[-1].set_xlabel(text(order))
     return axes
 
