@@ -73,7 +73,7 @@ def usual_width(rows: Sequence[Sequence[str]]) -> tuple[int, float]:
 
 def filled(row: Sequence[str]) -> int:
     """The first cell of a header may be blank."""
-    rest = sum(bool(cell.strip()) for cell in row[1:])
+    rest = sum(map(bool, map(str.strip, row[1:])))
     return rest + 1 if rest else 0
 
 

@@ -1,5 +1,6 @@
 """Which cells are numbers, and what numbers."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -63,13 +64,17 @@ class Numbers:
     @classmethod
     def of(cls, grid: Grid, decimal: str | None) -> "Numbers":
         values, kinds = np.empty(len(grid.cells)), np.empty(len(grid.cells), np.uint8)
-        for start in range(0, len(values), PIECE):
+
+        def fill(start: int) -> None:
             part = slice(start, start + PIECE)
             try:
                 found = _carefully(grid.cells[part], decimal) if decimal else _quickly(grid.cells[part])
             except pa.ArrowInvalid:
                 found = _carefully(grid.cells[part], decimal)
             values[part], kinds[part] = found
+
+        with ThreadPoolExecutor(pa.cpu_count()) as threads:
+            list(threads.map(fill, range(0, len(values), PIECE)))
         return cls(*(flat.reshape(len(grid.header), -1).T for flat in (values, kinds)))
 
     def column(self, grid: Grid, rows: np.ndarray, columns: np.ndarray) -> pd.Series:

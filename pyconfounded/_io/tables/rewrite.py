@@ -1,6 +1,7 @@
 """Write a table back in the layout that it came in."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,8 @@ def write(table: Table, path: Path, corrected: np.ndarray) -> None:
 def _lines(table: Table, new: np.ndarray, dialect: Dialect, decimal: str) -> Iterator[pa.Buffer]:
     grid, rows, width = table.grid, table.layout.rows, len(table.grid.header)
     step = max(1, BLOCK_CELLS // width)
-    for start in range(0, grid.height, step):
+
+    def lines_from(start: int) -> pa.Buffer:
         block = np.arange(start, min(start + step, grid.height))
         part = slice(*np.searchsorted(rows, [start, start + step]))
         values = np.ascontiguousarray(new[part])
@@ -63,7 +65,10 @@ def _lines(table: Table, new: np.ndarray, dialect: Dialect, decimal: str) -> Ite
         )
         flat = replaced.ravel()
         order = np.where(flat, flat.cumsum() - 1, changed.sum() + (~flat).cumsum() - 1)
-        yield text.join(text.quote(cells, dialect.delimiter).take(order), width, dialect)
+        return text.join(text.quote(cells, dialect.delimiter).take(order), width, dialect)
+
+    with ThreadPoolExecutor(min(pa.cpu_count(), 8)) as threads:
+        yield from threads.map(lines_from, range(0, grid.height, step))
 
 
 def _excel_rows(table: Table, new: np.ndarray) -> Iterator[Sequence[Any]]:
