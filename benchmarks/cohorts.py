@@ -58,8 +58,7 @@ def latent(adata: AnnData) -> np.ndarray:
 
 def scored(method: Callable[[AnnData], np.ndarray], adata: AnnData) -> dict[str, float]:
     """Leukaemic cells differ between patients, so mixing is judged among the normal ones."""
-    blind = adata.copy()
-    blind.obs = blind.obs[["batch"]]
+    blind = methods.blinded(adata)
     start = time.perf_counter()
     points = method(blind)
     taken = time.perf_counter() - start

@@ -48,10 +48,14 @@ def annotated(values: Any, **columns: Any) -> AnnData:
     return AnnData(values.astype(np.float32), obs.rename(index=str))
 
 
-def correct(method: Method, adata: AnnData) -> Result:
+def blinded(adata: AnnData) -> AnnData:
     blind = adata.copy()
     blind.obs = blind.obs.filter(["batch", "group"])
-    return method(blind)
+    return blind
+
+
+def correct(method: Method, adata: AnnData) -> Result:
+    return method(blinded(adata))
 
 
 def uncorrected(adata: AnnData) -> Result:
