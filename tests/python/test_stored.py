@@ -67,7 +67,7 @@ def test_each_design_of_version_2_gives_its_stored_output(name, tmp_path):
             assert close.mean() > 0.997
 
 
-@pytest.mark.parametrize("name", ["bulk", "cells", "hidden_bulk", "hidden_cells", "drift", "paper", "format_2"])
+@pytest.mark.parametrize("name", sorted(path.stem for path in (FIXTURES / "v3").glob("*.safetensors")))
 def test_a_version_3_model_gives_its_stored_output(name):
     stored = ad.read_h5ad(FIXTURES / "v3" / f"{name}.h5ad")
     design = {role: stored.obs[list(columns)] for role, columns in stored.uns["design"].items()}
@@ -76,6 +76,14 @@ def test_a_version_3_model_gives_its_stored_output(name):
     assert np.isclose(fixed, dense(stored.layers["confounded"]), rtol=2e-3, atol=2e-3).mean() > 0.99
     assert not np.allclose(fixed, dense(stored.X), atol=0.05)
     np.testing.assert_allclose(model.embed(stored.X, **design), stored.obsm["X_confounded"], atol=5e-3)
+
+
+def test_a_version_3_model_gives_its_stored_labels():
+    stored = ad.read_h5ad(FIXTURES / "v3" / "labels.h5ad")
+    query = ad.AnnData(stored.X, stored.obs[["batch"]], stored.var)
+    pc.pp.confounded(query, model=FIXTURES / "v3" / "labels.safetensors")
+    assert list(query.obs["label_predicted"]) == list(stored.obs["label_predicted"])
+    np.testing.assert_allclose(query.obs["label_confidence"], stored.obs["label_confidence"], atol=1e-3)
 
 
 def test_format_1_still_opens():
