@@ -1,7 +1,6 @@
 """The scikit-learn estimator."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -43,7 +42,7 @@ class Confounded(TransformerMixin, BaseEstimator):
     protect
         Columns whose effect must stay, or a formula of them. Numbers are continuous covariates; all else is groups.
     remove
-        Columns of continuous confounders, whose linear effect is taken out.
+        Columns of continuous confounders, whose linear effect is taken out, or a formula of them.
     reference
         A batch, of the first key, that stays as it is. The others move to it.
     scale
@@ -122,8 +121,8 @@ class Confounded(TransformerMixin, BaseEstimator):
         given = {"batch": batch, "protect": protect, "remove": remove, "order": order, **in_fit}
         if isinstance(data, pd.DataFrame) and not in_fit:
             data = data.drop(columns=as_names(self.replicates), errors="ignore")
-        terms = self._terms(data, protect)
-        named = (self.batch_key, columns_of(terms), self.remove, self.order, self.replicates)
+        terms = {"protect": _terms(self.protect, data, protect), "remove": _terms(self.remove, data, remove)}
+        named = (self.batch_key, *map(columns_of, terms.values()), self.order, self.replicates)
         for role, names in zip(given, map(as_names, named), strict=False):
             if isinstance(data, pd.DataFrame):
                 given[role] = in_order_of(given[role], role, data.index)
@@ -140,20 +139,16 @@ class Confounded(TransformerMixin, BaseEstimator):
         frames["batch"] = (
             one_batch(matrix.shape[0]) if given["batch"] is None else with_unknown_batches(frames["batch"])
         )
-        design = Design(**frames)
-        if in_fit and any(map(is_formula, terms)):
-            for name in columns_of(terms):
-                require(name, design.protect.columns, "column in `protect` called")
-            design = replace(design, protect=design.protect[columns_of(terms)], terms=terms)
+        formulas = {role: own if in_fit and any(map(is_formula, own)) else [] for role, own in terms.items()}
+        for role, own in formulas.items():
+            for name in columns_of(own):
+                require(name, frames[role].columns, f"column in `{role}` called")
+            frames[role] = frames[role][columns_of(own)] if own else frames[role]
+        design = Design(**frames, terms=formulas["protect"], removed_terms=formulas["remove"])
         check_finite(matrix)
         if isinstance(data, pd.DataFrame):
             return Data(matrix, genes=data.columns, design=design, samples=data.index)
         return Data(matrix, genes=None, design=design)
-
-    def _terms(self, data: Any, protect: Any) -> list[str]:
-        """The protected columns and formulas."""
-        frames = [frame for frame in (data, protect) if isinstance(frame, pd.DataFrame | dict)]
-        return terms_of(self.protect, [name for frame in frames for name in frame])
 
     def _options(self) -> Options:
         return Options(
@@ -282,6 +277,11 @@ class Confounded(TransformerMixin, BaseEstimator):
         """Read a model that `save` wrote, on any device."""
         correction = Correction.load(path)
         return cls(**correction.options.stored, device=device)._adopt(correction)
+
+
+def _terms(given: Any, *sources: Any) -> list[str]:
+    """Columns and formulas."""
+    return terms_of(given, [name for frame in sources if isinstance(frame, pd.DataFrame | dict) for name in frame])
 
 
 def correction_of(estimator: Confounded) -> Correction:

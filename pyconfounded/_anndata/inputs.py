@@ -96,14 +96,15 @@ def design_of(
         batch = with_unknown_batches(batch) if batch.shape[1] else one_batch(adata.n_obs)
     if not batch.shape[1]:
         raise ValueError(f"{arg('batch_key')} must name at least one column.")
-    terms = terms_of(protect, adata.obs.columns)
+    terms, removed_terms = (terms_of(given, adata.obs.columns) for given in (protect, remove))
     return Design(
         batch=batch,
         protect=obs_columns(adata, columns_of(terms)),
-        remove=obs_columns(adata, remove),
+        remove=obs_columns(adata, columns_of(removed_terms)),
         replicates=obs_columns(adata, replicates),
         order=obs_columns(adata, order),
         terms=[str(term) for term in terms],
+        removed_terms=[str(term) for term in removed_terms],
     )
 
 

@@ -127,7 +127,7 @@ class Task:
         options, model = correction.options, correction.model
         params = options.stored | {"batch_key": list(self.design.batch), "scale": model.scale.name}
         params |= {"composition": correction.diagnostics.get("composition")}
-        params |= {"protect": self.design.terms, "remove": list(self.design.remove)}
+        params |= {"protect": self.design.terms, "remove": self.design.removed_terms}
         params |= {"output": self.output, "layer": self.layer, "use_rep": self.use_rep, **more}
         params |= {name: np.array(params[name]) for name in ("mask_var", "skip_genes") if params[name] is not None}
         params |= {"method": "paper", **vars(options.paper)} if options.paper else {}

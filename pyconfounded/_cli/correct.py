@@ -70,11 +70,11 @@ def run(args: Namespace) -> None:
     )
     source = files.load(
         args,
-        [*names, *columns_of(args.protect), *args.remove, args.label, args.replicates, args.save_labels, args.order],
+        [*names, *columns_of(args.protect + args.remove), args.label, args.replicates, args.save_labels, args.order],
     )
     batch = files.columns(source, names)
     protect = files.terms(source, args.protect)
-    remove = files.columns(source, args.remove)
+    remove = files.terms(source, args.remove)
     adata, table, label = source.adata, files.table_for(source, output), files.column(source, args.label)
     if (args.embedding_only or args.use_rep) and (table or args.report):
         raise ValueError(

@@ -93,7 +93,8 @@ def _correct(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", "--output-file", type=Path, help="default: <name>_confounded, in the input's format")
     _list(parser, "-b", "--batch", "--batch-col", help="the batch, or several, coarsest first (default: batch)")
     _protect(parser)
-    _list(parser, "--remove", help="continuous confounders to take out")
+    meaning = "continuous confounders to take out, or a formula"
+    add("--remove", type=_terms, action="extend", default=[], metavar="COLUMNS", help=meaning)
     add("--order", metavar="COLUMN", help="the run order or time, along which drift is removed")
     add("--no-batch", action="store_true", help="take out --remove and --order alone")
     add("--reference", metavar="BATCH", help="a batch that stays as it is")

@@ -1,4 +1,4 @@
-"""Turn a design into numbers with formulaic, and code new samples as the fitted ones were."""
+"""Turn a design into numbers, and code new samples as the fitted ones were."""
 
 import json
 from dataclasses import dataclass, field, fields, replace
@@ -16,8 +16,12 @@ from .columns import is_continuous, labels
 from .design import Design
 from .devices import to_device
 from .formula import Formula, is_formula
+from .leverage import bounded_rows
+from .matrix import LARGEST
 from .messages import listed, one_line
 from .spelling import arg
+
+UNNAMED = ""  # the level of all groups of one sample, whose names would tell of a person
 
 
 @dataclass
@@ -81,79 +85,68 @@ class Term:
 
     @property
     def formula(self) -> Formula:
-        return Formula.of(self.text) if is_formula(self.text) else Formula("~ x", columns={"x": self.text})
+        return Formula.of(self.text)
 
     @classmethod
-    def fit(cls, text: str, frame: pd.DataFrame, *, numeric: bool = False) -> "Term":
-        """With `numeric`, a column of two values is a number too."""
+    def fit(cls, text: str, frame: pd.DataFrame, rows: np.ndarray | None = None, *, numeric: bool = False) -> "Term":
+        """For a model, give the `rows` that it may learn from. With `numeric`, no coded column counts as a group."""
         self = cls(text, levels={})
-        formula = self.formula
-        for alias, name in formula.columns.items():
+        fitted = frame if rows is None else frame.iloc[rows]
+        for alias, name in self.formula.columns.items():
             column = frame[name]
             is_number = pd.api.types.is_numeric_dtype(column) if numeric or is_formula(text) else is_continuous(column)
-            if alias in formula.groupings or not is_number:
-                self.levels[name] = list(labels(column).categories)
-            elif alias in formula.splined:
-                self.ranges[name] = [float(column.min()), float(column.max())]
-        matrix, spec = self._evaluate(self._distinct(frame)[0])
-        kinds = {factor: kind.value for factor, (kind, _) in spec.encoder_state.items()}
-        is_group = np.zeros(matrix.shape[1], bool)
-        for term, columns in spec.term_indices.items():
-            is_group[columns] = all(kinds.get(factor.expr) == "categorical" for factor in term.factors)
+            if alias in self.formula.groupings or not is_number:
+                sizes = labels(column).value_counts()
+                names = sizes.index.astype(str).where((sizes > 1) | (rows is None), UNNAMED)
+                self.levels[name] = list(names.unique())
+            elif alias in self.formula.splined:
+                self.ranges[name] = [float(fitted[name].min()), float(fitted[name].max())]
+        learnt: dict[str, Any] = {}
+        matrix, is_group, _ = self._matrix(fitted, learnt)
+        is_group &= not numeric
         sd = matrix.std(axis=0)
         return replace(
             self,
-            state=json.dumps(spec.transform_state, default=lambda value: value.tolist()),
+            state=json.dumps(learnt, default=lambda value: value.tolist()),
             is_group=is_group.tolist(),
             mean=np.where(is_group, 0, matrix.mean(axis=0)).tolist(),
-            sd=np.where(is_group | (sd == 0), 1, sd).tolist(),
+            sd=np.where(is_group | (sd <= 1e-12 * np.abs(matrix).max(axis=0)), 1, sd).tolist(),
         )
 
     def __call__(self, frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         """Rows x coded columns, and each sample's row."""
-        distinct, rows = self._distinct(frame)
-        matrix, _ = self._evaluate(distinct)
-        return ((matrix - self.mean) / self.sd).astype(np.float32), rows
-
-    def _distinct(self, frame: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
-        """A term of groupings alone is coded once for each of their combinations."""
-        names = list(self.formula.columns.values())
-        if not all(name in self.levels for name in names):
-            return frame, np.arange(len(frame))
-        rows = frame.groupby(names, observed=True, sort=False).ngroup().to_numpy(copy=True)
-        return frame.iloc[np.unique(rows, return_index=True)[1]], rows
+        matrix, _, rows = self._matrix(frame, json.loads(self.state, object_hook=_with_number_keys))
+        if matrix.shape[1] != len(self.mean):
+            raise ValueError(f"The model's coding of {self.text!r} is damaged. Fit it again.")
+        return ((matrix - self.mean) / self.sd).clip(-LARGEST, LARGEST).astype(np.float32), rows
 
     def _column(self, name: str, column: pd.Series) -> pd.Categorical | np.ndarray:
         if name not in self.levels:
             return column.to_numpy(float).clip(*self.ranges.get(name, (-np.inf, np.inf)))
-        found = labels(column)
-        unknown = found.categories.difference(self.levels[name])
+        found, levels = labels(column), self.levels[name]
+        sizes = found.value_counts()
+        unknown = sizes.index[~sizes.index.isin(levels) & ((sizes > 1) | (UNNAMED not in levels))]
         if len(unknown):
             raise ValueError(f"The model has not seen {listed(unknown)} in {name!r}. Fit it with every group.")
-        return found.set_categories(self.levels[name])
+        found = found.set_categories(levels)
+        return found.fillna(UNNAMED) if UNNAMED in levels else found
 
-    def _evaluate(self, frame: pd.DataFrame) -> tuple[np.ndarray, Any]:
-        """Every level has an indicator, and there is no intercept."""
-        import formulaic  # a quarter of a second, which a design of batches alone doesn't need
-
-        formula = self.formula
-        data = pd.DataFrame({alias: self._column(name, frame[name]) for alias, name in formula.columns.items()})
-        spec = formulaic.ModelSpec(
-            formula=formulaic.Formula(f"{formula.text} - 1"),
-            ensure_full_rank=False,
-            na_action="ignore",
-            output="numpy",
-            transform_state=json.loads(self.state, object_hook=_with_number_keys),
-        )
+    def _matrix(self, frame: pd.DataFrame, learnt: dict[str, Any]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """That of the formula, and each sample's row. Groupings alone are coded once for each of their combinations."""
+        columns = {alias: self._column(name, frame[name]) for alias, name in self.formula.columns.items()}
+        rows = np.arange(len(frame))
+        if len(self.levels) == len(columns):
+            rows = pd.DataFrame(columns).groupby(list(columns), observed=True, sort=False).ngroup().to_numpy(copy=True)
+            first = np.unique(rows, return_index=True)[1]
+            columns = {alias: column[first] for alias, column in columns.items()}
         try:
             with np.errstate(all="ignore"):
-                matrix = spec.get_model_matrix(data, context={"sqrt": np.sqrt})
-            numbers = np.asarray(matrix, float)
-            if not np.isfinite(numbers).all():
-                raise ValueError("some of its values are infinite or undefined")
-        except (formulaic.errors.FormulaicError, ValueError) as error:
-            raise ValueError(f"{self.text!r} can't be computed: {one_line(error)}. Mend {arg('protect')}.") from error
-        return numbers, matrix.model_spec
+                matrix, is_group = self.formula.matrix(columns, learnt)
+                if not np.isfinite(np.square(matrix).sum()):
+                    raise ValueError("some of its values are infinite or undefined")
+        except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RecursionError) as error:
+            raise ValueError(f"{self.text[:200]!r} can't be computed: {one_line(error)}. Mend the formula.") from error
+        return matrix, is_group, rows
 
 
 def _with_number_keys(entries: dict[str, Any]) -> dict[Any, Any]:
@@ -167,25 +160,83 @@ class Coding:
     protected: list[Term]
     removed: list[Term]
     order: list[str] = field(default_factory=list)  # the column's name, if there is one
+    limits: list[list[float]] = field(default_factory=list)  # for each part of a model: of each amount's size
 
     @classmethod
-    def fit(cls, design: Design) -> "Coding":
-        return cls(
-            batch_keys=list(design.batch),
-            protected=[Term.fit(term, design.protect) for term in design.terms],
-            removed=[Term.fit(name, design.remove, numeric=True) for name in design.remove],
-            order=list(design.order),
+    def fit(cls, design: Design) -> tuple["Coding", np.ndarray]:
+        """From the rows whose leverage is within the bound, which it also gives."""
+        rows = np.arange(len(design))
+        while len(rows) > 1:
+            self = cls(
+                batch_keys=list(design.batch),
+                protected=[Term.fit(term, design.protect, rows) for term in design.terms],
+                removed=[Term.fit(term, design.remove, rows, numeric=True) for term in design.removed_terms],
+                order=list(design.order),
+            )
+            fitted = design[rows]
+            indicators, covariates, removed = self._columns(fitted)
+            groups = np.column_stack([*(labels(key).codes for _, key in fitted.batch.items()), indicators.places])
+            amounts = np.hstack([covariates, removed], dtype=float)
+            is_bounded = bounded_rows(groups, amounts, runs=fitted.runs(), is_bridge=fitted.is_bridge())
+            if is_bounded.all():
+                return replace(self, limits=[_limits(amounts).tolist()]), rows
+            rows = rows[is_bounded]
+        raise ValueError(
+            "No two samples share both a batch and their protected groups with others, so nothing can be estimated. "
+            f"Give coarser batches, or name less with {arg('protect')}."
         )
+
+    def learnable_rows(self, design: Design) -> np.ndarray:
+        """The same rows of new batches, for which the protected columns' slopes are given."""
+        rows = np.flatnonzero(~self.is_unnamed(design))
+        while len(rows):
+            own = design[rows]
+            removed = self._columns(own)[2].double().numpy()
+            if (is_bounded := bounded_rows(own.combined().codes[:, None], removed, runs=own.runs())).all():
+                break
+            rows = rows[is_bounded]
+        return rows
+
+    def with_part(self, learnt: Design | None) -> "Coding":
+        """With the limits of a further part. Those of the removed columns take in the rows that it has `learnt`."""
+        if not self.limits or learnt is None:
+            return replace(self, limits=self.limits + self.limits[:1])
+        _, covariates, removed = self._columns(learnt)
+        own = _limits(np.hstack([covariates * 0, removed], dtype=float))
+        return replace(self, limits=[*self.limits, np.maximum(own, self.limits[0]).tolist()])
+
+    def is_unnamed(self, design: Design) -> np.ndarray:
+        """Marks the samples of groups that the model has no name for."""
+        frame = _in_order(self.protected, design.protect, "protect")
+        known = [labels(frame[name]).isin(own) for term in self.protected for name, own in term.levels.items()]
+        return ~np.all([np.ones(len(design), bool), *known], axis=0)
 
     @property
     def columns(self) -> dict[str, list[str]]:
-        protect, remove = _columns(self.protected), _columns(self.removed)
+        protect, remove = _names(self.protected), _names(self.removed)
         return {"batch": self.batch_keys, "protect": protect, "remove": remove, "order": self.order}
 
+    def _columns(self, design: Design) -> tuple[Indicators, Tensor, Tensor]:
+        """The protected groups, the protected amounts and the removed ones."""
+        protect = _in_order(self.protected, design.protect, "protect")
+        remove = _in_order(self.removed, design.remove, "remove")
+        return *_coded(self.protected, protect, len(design)), _coded(self.removed, remove, len(design))[1]
+
+    def is_far(self, design: Design) -> np.ndarray:
+        """Marks the samples with an amount past the fit's limit."""
+        return (np.abs(np.hstack(self._columns(design)[1:])) > np.array(self.limits[0]) + 1e-3).any(axis=1)
+
     def __call__(self, design: Design, *, part: np.ndarray, batch: np.ndarray, device: torch.device) -> DesignMatrix:
-        """`part` and `batch` are the model's codes for the samples."""
-        indicators, covariates = _coded(self.protected, design.protect, role="protect", samples=len(design))
-        _, removed = _coded(self.removed, design.remove, role="remove", samples=len(design))
+        """`part` and `batch` are the model's codes for the samples.
+
+        An amount z past its limit L becomes L² / z. So a value that no slope can vouch for nears the mean.
+        """
+        indicators, covariates, removed = self._columns(design)
+        if any(self.limits):
+            amounts = torch.cat([covariates, removed], dim=1)
+            limits = amounts.new_tensor(self.limits)[part]
+            amounts = torch.where(amounts.abs() > limits, limits.square() / amounts, amounts)
+            covariates, removed = (own.contiguous() for own in amounts.tensor_split([covariates.shape[1]], dim=1))
         if design.order.shape[1] != len(self.order):
             raise ValueError(f"The model was fitted with{'' if self.order else 'out'} {arg('order')}. Give the same.")
         coded = DesignMatrix(
@@ -199,18 +250,26 @@ class Coding:
         return coded if device.type == "cpu" else to_device(coded, device)
 
 
-def _columns(terms: list[Term]) -> list[str]:
+def _names(terms: list[Term]) -> list[str]:
     return list(dict.fromkeys(name for term in terms for name in term.formula.columns.values()))
 
 
-def _coded(terms: list[Term], frame: pd.DataFrame, *, role: str, samples: int) -> tuple[Indicators, Tensor]:
-    """The groups, and the rest. Columns match by name where the names are the model's, and else by position."""
-    names = _columns(terms)
+def _limits(amounts: np.ndarray) -> np.ndarray:
+    """At sqrt(n) SDs from the mean of n others, a row would have a leverage of a half."""
+    return np.abs(amounts.mean(axis=0)) + np.sqrt(len(amounts)) * amounts.std(axis=0)
+
+
+def _in_order(terms: list[Term], frame: pd.DataFrame, role: str) -> pd.DataFrame:
+    """Columns match by name where the names are the model's, and else by position."""
+    names = _names(terms)
     if frame.shape[1] != len(names):
         wanted = f"{arg(role)} values for {listed(names)}" if names else f"no {arg(role)} values"
         raise ValueError(f"The model was fitted with {wanted}, and got {frame.shape[1]} such columns. Give the same.")
-    if set(frame) != set(names):
-        frame = frame.set_axis(names, axis=1)
+    return frame if set(frame) == set(names) else frame.set_axis(names, axis=1)
+
+
+def _coded(terms: list[Term], frame: pd.DataFrame, samples: int) -> tuple[Indicators, Tensor]:
+    """The groups, and the rest."""
     others = torch.zeros(samples, 0, dtype=torch.float32, device="cpu")
     indicators = Indicators(others.long(), others, 0)
     for term in terms:

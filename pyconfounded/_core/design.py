@@ -25,9 +25,11 @@ class Design:
     replicates: pd.DataFrame = field(default_factory=pd.DataFrame)  # one column, with gaps
     order: pd.DataFrame = field(default_factory=pd.DataFrame)  # one column: the run order, or the time
     terms: list[str] = field(default_factory=list)  # what is protected: columns and formulas; by default each column
+    removed_terms: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.terms = self.terms or list(self.protect)
+        self.removed_terms = self.removed_terms or list(self.remove)
         columns = pd.concat([self.batch, self.protect, self.remove, self.order], axis=1)
         if not columns.columns.is_unique:
             twice = listed(columns.columns[columns.columns.duplicated()])
@@ -69,12 +71,20 @@ class Design:
         unnamed = given.isna() | given.isin(blanks)
         return pd.factorize(np.where(unnamed, -1 - own, given.codes))[0]
 
-    def bridges(self) -> int:
-        """How many materials were measured in more than one batch."""
+    def is_bridge(self) -> np.ndarray:
+        """Marks the samples whose material was measured in more than one batch."""
         if not self.replicates.shape[1]:
-            return 0
-        batches = pd.Series(self.combined().codes).groupby(self.subjects()).nunique()
-        return int((batches > 1).sum())
+            return np.zeros(len(self), bool)
+        return pd.Series(self.combined().codes).groupby(self.subjects()).transform("nunique").to_numpy() > 1
+
+    def bridges(self) -> int:
+        """How many such materials there are."""
+        return len(np.unique(self.subjects()[self.is_bridge()]))
+
+    def runs(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Each batch's rows and their order, if there is one."""
+        by_batch = [order.groupby(self.combined(), observed=True) for _, order in self.order.items()]
+        return [(own.index.to_numpy(), own.to_numpy(float)) for groups in by_batch for _, own in groups]
 
     def with_bridges_alike(self) -> "Design":
         """Where each batch holds one protected group, a few bridges may carry their batch's. They get one group each.
@@ -84,7 +94,7 @@ class Design:
         if not self.bridges():
             return self
         subject = self.subjects()
-        is_bridge = pd.Series(self.combined().codes).groupby(subject).transform("nunique") > 1
+        is_bridge = self.is_bridge()
         protect = self.protect.copy()
         for name, column in self.protect.items():
             if is_bridge.mean() < 0.5 and any(nested(column, batch) for _, batch in self.batch.items()):

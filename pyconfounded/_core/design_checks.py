@@ -33,12 +33,7 @@ def check(design: Design, *, reference: object = None, allow_one_batch: bool = F
 
 
 def check_fitted(fitted: Design, reference: str | None) -> None:
-    """`fitted` is without the samples that are alone in a batch or a protected group."""
-    if len(fitted) < 2:
-        raise ValueError(
-            "No two samples share both a batch and their protected groups with others, so nothing can be estimated. "
-            f"Give coarser batches, or name less with {arg('protect')}."
-        )
+    """`fitted` is without the samples that have too much leverage."""
     if reference is not None and reference not in labels(fitted.batch.iloc[:, 0]).categories:
         raise ValueError(f"The batch {reference!r} has too few samples to be the {arg('reference')}. Choose another.")
 

@@ -1,22 +1,22 @@
-"""Formulas in `protect`, which formulaic parses.
-
-formulaic runs a factor as Python, and a saved model holds its formula. So a factor may only be arithmetic on columns,
-or a call of one of `FUNCTIONS`.
-"""
+"""Formulas, such as "~ sex * treatment + bs(age, df=4)". formulaic expands one into its terms, and runs none of it."""
 
 import ast
+import math
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache, reduce
 from typing import Any
 
-from .columns import as_names
-from .messages import listed, one_line
-from .spelling import arg
+import numpy as np
+import pandas as pd
 
-FUNCTIONS = ("C", "I", "bs", "cr", "cc", "poly", "center", "scale", "log", "log2", "log10", "exp", "sqrt")
-_ARITHMETIC = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.Constant, ast.List, ast.Tuple, ast.keyword, ast.Expression)
-_OPERATORS = (ast.operator, ast.unaryop, ast.cmpop, ast.Load)
+from .columns import as_names
+from .expressions import Interpreter, columns_in
+from .messages import one_line
+
+LONGEST = 10_000  # characters
+MOST_TERMS = 10_000  # and columns of interactions
 
 
 def is_formula(term: object) -> bool:
@@ -43,58 +43,85 @@ def columns_of(terms: Iterable[str]) -> list[str]:
     return names
 
 
-@dataclass
+@dataclass(frozen=True)
 class Formula:
-    text: str  # with an alias for each name in backticks
-    columns: dict[str, str] = field(default_factory=dict)  # their names, by the name in `text`
-    groupings: set[str] = field(default_factory=set)  # columns inside C()
-    splined: set[str] = field(default_factory=set)  # columns inside bs(), which ends at the fitted range
+    terms: list[list[ast.expr]]  # each is the product of its factors
+    columns: dict[str, str]  # their names, by the name in the trees
+    groupings: set[str]  # columns inside C()
+    splined: set[str]  # columns inside bs(), which ends at the fitted range
 
-    @classmethod
-    def of(cls, term: str) -> "Formula":
-        import formulaic  # a quarter of a second, which most calls don't need
-
-        quoted = list(dict.fromkeys(re.findall("`([^`]*)`", term)))
+    @staticmethod
+    @lru_cache
+    def of(text: str) -> "Formula":
+        """Of a formula, or of one column's name."""
+        if not is_formula(text):
+            return Formula([[ast.Name("x")]], {"x": text}, set(), set())
+        quoted = list(dict.fromkeys(re.findall("`([^`]*)`", text)))
         aliases = {f"quoted_{at}_": name for at, name in enumerate(quoted)}
-        self = cls(re.sub("`([^`]*)`", lambda match: f"quoted_{quoted.index(match[1])}_", term))
         try:
-            parsed = formulaic.Formula(self.text)
-            if not isinstance(parsed, formulaic.SimpleFormula):
-                raise ValueError("it has several parts")
-            names = [name for each in parsed for factor in each.factors for name in self._names(factor)]
-            if not names:
+            terms = _terms(re.sub("`([^`]*)`", lambda match: f"quoted_{quoted.index(match[1])}_", text))
+            found = [column for term in terms for factor in term for column in columns_in(factor)]
+            if not found:
                 raise ValueError("it names no column")
-        except (formulaic.errors.FormulaicError, SyntaxError, ValueError) as error:
+        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+            cause = "it is nested too deeply" if isinstance(error, RecursionError | MemoryError) else one_line(error)
             raise ValueError(
-                f"In {arg('protect')}, {term.lstrip('~ ')!r} is no column, and can't be read as a formula: "
-                f'{one_line(error).rstrip(".")}. Write one such as "~ sex * treatment + bs(age, df=4)".'
+                f"{text.lstrip('~ ')[:200]!r} is no column, and can't be read as a formula: {cause.rstrip('.')}. "
+                'Write one such as "~ sex * treatment + bs(age, df=4)".'
             ) from error
-        self.columns = {name: aliases.get(name, name) for name in names}
-        return self
+        groupings, splined = ({name for name, inside in found if function in inside} for function in ("C", "bs"))
+        return Formula(terms, {name: aliases.get(name, name) for name, _ in found}, groupings, splined)
 
-    def _names(self, factor: Any) -> Iterator[str]:
-        """The columns of one of formulaic's factors."""
-        if factor.eval_method.value == "lookup":
-            yield factor.expr
-            return
-        functions = set()
-        for node in ast.walk(ast.parse(factor.expr, mode="eval")):
-            if isinstance(node, ast.Call):
-                self._note_call(node)
-                functions.add(node.func)
-            elif isinstance(node, ast.Name):
-                yield from [] if node in functions else [node.id]
-            elif not isinstance(node, _ARITHMETIC + _OPERATORS):
-                raise ValueError(f"{factor.expr} is no arithmetic on columns")
+    def matrix(self, columns: dict[str, Any], learnt: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+        """Rows x coded columns, and a mask of those that are groups. Each level has one, and there is no intercept."""
+        compute = Interpreter(columns, learnt)
+        rows = len(next(iter(columns.values())))
+        blocks, is_group, room = [], [], MOST_TERMS
+        for term in self.terms:
+            factors = [compute(factor) for factor in term]
+            tables = [_table(factor, rows) for factor in factors]
+            room -= math.prod(table.shape[1] for table in tables) * (len(term) > 1)
+            if room < 0:
+                raise ValueError(f"its interactions have over {MOST_TERMS:,} columns")
+            blocks.append(reduce(lambda fast, slow: (slow[:, :, None] * fast[:, None]).reshape(rows, -1), tables))
+            is_group += [all(isinstance(factor, pd.Categorical) for factor in factors)] * blocks[-1].shape[1]
+        return np.hstack(blocks), np.array(is_group)
 
-    def _note_call(self, call: ast.Call) -> None:
-        function = ast.unparse(call.func)
-        if function not in FUNCTIONS:
-            raise ValueError(f"its functions must be among {listed(FUNCTIONS, len(FUNCTIONS))}")
-        inside = {node.id for first in call.args[:1] for node in ast.walk(first) if isinstance(node, ast.Name)}
-        if function == "C":
-            if len(call.args) != 1 or call.keywords or not isinstance(call.args[0], ast.Name):
-                raise ValueError("C() takes one column")
-            self.groupings |= inside
-        if function == "bs":
-            self.splined |= inside
+
+def _table(factor: Any, rows: int) -> np.ndarray:
+    if isinstance(factor, pd.Categorical):
+        return (factor.codes[:, None] == np.arange(len(factor.categories))).astype(float)
+    values = np.asarray(np.column_stack(list(factor.values())) if isinstance(factor, dict) else factor, float)
+    return values.reshape(rows, -1) if values.ndim else np.full((rows, 1), values)
+
+
+def _terms(text: str) -> list[list[ast.expr]]:
+    from formulaic import Formula, SimpleFormula, errors, parser  # a quarter of a second, which most calls don't need
+
+    try:
+        if len(text) > LONGEST or _expanded_size(parser.DefaultFormulaParser().get_ast(text)) > MOST_TERMS:
+            raise ValueError(f"it has over {LONGEST:,} characters, or over {MOST_TERMS:,} terms")
+        parsed = Formula(text)
+    except (errors.FormulaicError, LookupError, TypeError, StopIteration, AttributeError) as error:
+        raise ValueError(one_line(error)) from error
+    if not isinstance(parsed, SimpleFormula):
+        raise ValueError("it has several parts")
+    return [[_tree(factor) for factor in term.factors] for term in parsed if term.degree]
+
+
+def _tree(factor: Any) -> ast.expr:
+    return ast.Name(factor.expr) if factor.eval_method.value == "lookup" else ast.parse(factor.expr, mode="eval").body
+
+
+def _expanded_size(node: Any) -> float:
+    """The most terms that formulaic will go through, for a node of its tree."""
+    if not hasattr(node, "operator"):
+        return 1
+    symbol = node.operator.symbol
+    sizes = [_expanded_size(part) for part in node.args]
+    if symbol in ("**", "^"):
+        power = getattr(node.args[1], "token", "")
+        return max(sizes[0], 2) ** min(int(power), 64) if power.isdecimal() and sizes[0] <= MOST_TERMS else math.inf
+    if symbol == ":":
+        return math.prod(sizes)
+    return math.prod(size + 1 for size in sizes) - 1 if symbol == "*" else sum(sizes)

@@ -89,7 +89,7 @@ class Options:
             self,
             batch_key=self.batch_key if isinstance(self.batch_key, str | None) else list(self.batch_key),
             protect=design.terms if any(map(is_formula, design.terms)) else as_names(self.protect),
-            remove=as_names(self.remove),
+            remove=design.removed_terms if any(map(is_formula, design.removed_terms)) else as_names(self.remove),
             reference=None if self.reference is None else label(self.reference),
             mask_var=_mask(self.mask_var, genes),
             skip_genes=gene_mask(self.skip_genes, genes, names, "skip_genes"),

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from .._core.coding import Coding
 from .._core.columns import is_continuous
 from .._core.design import Design
 from .._core.formula import is_formula
@@ -13,6 +14,7 @@ from .._core.messages import listed, log, warn
 from .._core.model import Fit, Model
 from .._core.scale import Scale
 from .._core.spelling import arg, how_to_test, missing_mark
+from .data import Data
 
 ASSUMPTIONS = {
     "same": "the batches hold the same mix of samples, so their whole difference is removed",
@@ -91,6 +93,19 @@ def announce(diagnostics: dict[str, Any], model: Model, fit: Fit, design: Design
         )
     log.info("\n".join(lines))
     _warn_of_what_stays(fit, list(batches["batch"][~batches["linked"]]), genes)
+
+
+def announce_left_out(data: Data, fitted: np.ndarray, coding: Coding) -> None:
+    rows = np.setdiff1d(np.arange(len(data.design)), fitted)
+    if not len(rows):
+        return
+    log.info(
+        f"The fit leaves out {listed(data.names(rows))}, as each would settle a part of it alone. "
+        "They are corrected as new samples are."
+    )
+    if len(far := rows[coding.is_far(data.design[rows])]):
+        columns = coding.columns["protect"] + coding.columns["remove"]
+        warn(f"In {listed(columns)}, {listed(data.names(far))} lie far from all other samples. Check their values.")
 
 
 def announce_adapted(fit: Fit, names: list[str], genes: list[str]) -> None:

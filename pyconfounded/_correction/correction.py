@@ -11,6 +11,7 @@ import torch
 from .._apply.job import Job
 from .._apply.passes import over_blocks
 from .._core import profile
+from .._core.coding import Coding
 from .._core.design import Design
 from .._core.design_checks import check, check_fitted
 from .._core.devices import choose_device, plain_torch, to_device
@@ -28,7 +29,7 @@ from .._method.model import ResidualModel
 from .._paper.model import PaperModel
 from .._store import file
 from . import mapping
-from .announce import announce, announce_adapted, warn_of_values
+from .announce import announce, announce_adapted, announce_left_out, warn_of_values
 from .data import Data
 from .diagnostics import diagnose, diagnose_mapped, space_of
 from .hiding import hiding_figures
@@ -40,11 +41,12 @@ def _fit_residual(data: Data, options: Options, asked: Any) -> tuple[ResidualMod
     device = choice()
     genes = data.matrix.shape[1]
     size = sample_size(data.design, genes)
-    rows = method.fitted_rows(data.design)
+    coding, rows = Coding.fit(data.design)
     fitted = data.design[rows]
     check_fitted(fitted, options.reference)
     if len(fitted.combined().categories) < len(data.design.combined().categories):
-        options = replace(options, keep_model=True)  # for the batches of one sample to be mapped onto
+        options = replace(options, keep_model=True)  # for the batches that are left out to be mapped onto
+    announce_left_out(data, rows, coding)
     sample = data.sample(size, options, rows)
     name = profile.choose(sample.matrix, options.scale)
     if (
@@ -64,14 +66,14 @@ def _fit_residual(data: Data, options: Options, asked: Any) -> tuple[ResidualMod
         del sample
         sample = data.sample(wanted, options, rows)
     over_all = partial(over_blocks, data.matrix, data.design, device, choice)
-    model, fit = method.fit(sample, data.design, scale, family, options, device, over_all)
+    model, fit = method.fit(sample, coding, scale, family, options, device, over_all)
     if not (options.hide and options.fits_genes):
         return model, fit, sample
 
     def refit(some: Sample) -> ResidualModel:
         over_some = partial(over_blocks, some.matrix, some.design, device, choice)
         own = replace(options, keep_model=False, output="both")
-        return method.fit(some, data.design, scale, family, own, device, over_some)[0]
+        return method.fit(some, coding, scale, family, own, device, over_some)[0]
 
     return model, replace(fit, hiding=hiding_figures(to_device(model, "cpu"), sample, refit)), sample
 
@@ -120,17 +122,17 @@ class Correction:
 
     @plain_torch()
     def job(self, data: Data, device: Any, *, genes: bool = True) -> Job:
-        """Batches of one sample are mapped for this job alone, as what is learnt of them would be that sample."""
+        """Batches with too few samples are mapped for this job alone, as what is learnt would be those samples."""
         choice, match = data.device(device), self.match(data)
         model = self._model_on(choice())
-        if isinstance(model, ResidualModel) and len(rows := mapping.unknown_rows(model, data.design, alone=True)):
-            model, _ = mapping.learnt(model, data, rows, match, choice, "auto")
+        if isinstance(model, ResidualModel) and len(rows := model.unknown(data.design)):
+            model, _ = mapping.learnt(model, data, rows, match, choice, "auto", is_kept=False)
             log.info(f"Mapped the single samples of {listed(data.design[rows].combined())} onto the other batches.")
         return Job(model, data.matrix, data.design, match, genes, choice)
 
     def check_known(self, design: Design) -> None:
         """Refuse batches that would have to be learnt first."""
-        if isinstance(self.model, ResidualModel) and len(rows := mapping.unknown_rows(self.model, design, alone=False)):
+        if isinstance(self.model, ResidualModel) and len(rows := mapping.learnable_rows(self.model, design)):
             self.model.check(design[rows])
 
     @plain_torch()
@@ -173,7 +175,7 @@ class Correction:
 
     def _learnt(self, model: ResidualModel, data: Data, device: Any, composition: str) -> "Correction":
         require(composition, COMPOSITIONS, "composition")
-        rows = mapping.unknown_rows(model, data.design, alone=False)
+        rows = mapping.learnable_rows(model, data.design)
         if not len(rows):
             return self
         choice = data.device(device)

@@ -27,6 +27,9 @@ class Data:
     def in_dask(self) -> bool:
         return isinstance(self.matrix, Lazy) and is_dask(self.matrix.source)
 
+    def names(self, rows: np.ndarray) -> list[str]:
+        return [f"row {row + 1}" for row in rows] if self.samples is None else list(self.samples[rows])
+
     def device(self, asked: Any) -> DeviceChoice:
         """What a dask array stores isn't known until it is computed."""
         return DeviceChoice(asked, math.prod(self.matrix.shape) if self.in_dask else stored_count(self.matrix))

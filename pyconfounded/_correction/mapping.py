@@ -23,19 +23,26 @@ CHECKED_ROWS = 2000  # of known batches, to see that they are the known ones
 NEW = " (new)"
 
 
-def unknown_rows(model: ResidualModel, design: Design, *, alone: bool) -> np.ndarray:
-    """Of batches that the model hasn't learnt: those of one sample, or the others."""
+def learnable_rows(model: ResidualModel, design: Design) -> np.ndarray:
+    """Of batches that the model doesn't know: those that it may keep something of."""
     rows = model.unknown(design)
-    if not len(rows):
-        return rows
-    batch = design[rows].combined().codes
-    return rows[(np.bincount(batch)[batch] == 1) == alone]
+    return rows[model.coding.learnable_rows(design[rows])] if len(rows) else rows
 
 
 def learnt(
-    model: ResidualModel, data: Data, rows: np.ndarray, match: GeneMatch, choice: DeviceChoice, composition: str
+    model: ResidualModel,
+    data: Data,
+    rows: np.ndarray,
+    match: GeneMatch,
+    choice: DeviceChoice,
+    composition: str,
+    *,
+    is_kept: bool = True,
 ) -> tuple[ResidualModel, Fit]:
-    """With the batches of these rows."""
+    """With the batches of these rows. A rare group's effect is unknown, so its samples count only if none else does."""
+    batch, is_unnamed = data.design[rows].combined().codes, model.coding.is_unnamed(data.design[rows])
+    rows = rows[~is_unnamed | ~np.isin(batch, batch[~is_unnamed])]
+    model = replace(model, coding=model.coding.with_part(data.design[rows] if is_kept else None))
     if model.reference is None:
         raise ValueError("The model holds nothing to map new batches onto. Fit it again, and save it.")
     size = sample_size(data.design[rows], data.matrix.shape[1])

@@ -22,7 +22,7 @@ from .._core.scale import Scale
 from .._core.spelling import arg
 from .._core.upload import cheap_blocks, upload
 from .._numerics.layout import Layout
-from .._numerics.threads import CPU, each
+from .._numerics.threads import each
 from .absent import absent_genes
 from .bulk.fit import fit_bulk
 from .cells.fit import fit_cells, kinds_of
@@ -33,17 +33,14 @@ from .hide.fit import fit_hider
 from .hide.model import Hider
 from .mapping.reference import Reference, summarised_rows
 from .model import ResidualModel
-from .privacy import shared_rows
 from .study import Part, Samples, Study
 
 Pass = Callable[..., Iterable[Any]]  # `over_blocks`, with the data given
 
 
 def fit(
-    sample: Sample, design: Design, scale: Scale, family: Family, options: Options, device: torch.device, over_all: Pass
+    sample: Sample, coding: Coding, scale: Scale, family: Family, options: Options, device: torch.device, over_all: Pass
 ) -> tuple[ResidualModel, Fit]:
-    """`sample` has the rows to fit on, and `design` all rows."""
-    coding = Coding.fit(design)
     options = replace(options, composition=family.composition)
     study = study_of(sample, scale, coding, options, device, over_all=over_all)
     absent = _skip_absent_genes(study) if family.name == "bulk" else torch.zeros_like(study.skipped)
@@ -76,13 +73,6 @@ def fit(
     drifts = drift is not None and drift.corrects
     found = summary(findings, family, corrects=corrects or drifts or hider is not None, absent=absent)
     return model, replace(found, drifts=drifts)
-
-
-def fitted_rows(design: Design) -> np.ndarray:
-    """A sample that is alone in its batch or its protected group has no part in the fit, which would store it."""
-    batch = np.column_stack([labels(column).codes for _, column in design.batch.items()])
-    coded = Coding.fit(design)(design, part=batch[:, 0], batch=batch, device=CPU)
-    return shared_rows(np.hstack([batch, coded.indicators.places.numpy()]))
 
 
 def family_of(sample: Sample, design: Design, scale: Scale, options: Options) -> Family:
@@ -121,7 +111,8 @@ def summary(findings: list[Findings], family: Family, *, corrects: bool, absent:
 def _coded(design: Design, device: torch.device, *, levels: list[list[str]], coding: Coding) -> DesignMatrix:
     keys = zip(design.batch.items(), levels, strict=True)
     batch = np.column_stack([labels(column).set_categories(own).codes for (_, column), own in keys])
-    return coding(design, part=batch.min(axis=1) < 0, batch=batch, device=device)
+    coded = coding(design, part=np.full(len(design), -1), batch=batch, device=device)  # the part that is being fitted
+    return replace(coded, part=(coded.batch.amin(dim=1) < 0).long())
 
 
 @dataclass
@@ -221,7 +212,7 @@ def _skip_absent_genes(study: Study) -> Tensor:
 
 def _reference(study: Study, part: Part, family: str, values_per_row: float) -> Reference:
     vars(study).pop("samples", None)  # which may fill the memory
-    rows = summarised_rows(study.design.indicators.places, family, values_per_row, study.options.random_state)
+    rows = summarised_rows(study.design, family, values_per_row, study.options.random_state)
     samples = study.read(torch.as_tensor(rows, device=study.skipped.device))
     if not (isinstance(part, CellPart) and part.is_sparse):
         samples = samples.dense()

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from .._core.coding import Coding
+from .._core.coding import Coding, Term
 from .._core.design import Design
 from .._core.devices import plain_torch
 from .._core.options import Options
@@ -21,8 +21,9 @@ def holds_same_kinds(logs: np.ndarray, *, batch: np.ndarray, groups: np.ndarray,
     """Whether these are bulk samples whose batches hold the same kinds, given their `groups`."""
     design = Design(batch=pd.DataFrame({"batch": batch}), protect=pd.DataFrame({"group": groups.astype(str)}))
     sample = Sample(rows=np.arange(len(logs)), matrix=logs, design=design)
+    coding = Coding(["batch"], protected=[Term.fit("group", design.protect)], removed=[])
     scale = Scale.fit("log", logs).with_floor(logs)
-    study = study_of(sample, scale, Coding.fit(design), Options(random_state=seed), torch.device("cpu"))
+    study = study_of(sample, scale, coding, Options(random_state=seed), torch.device("cpu"))
     if drops_out(study.samples.logs, has_floor=study.has_floor):
         return False
     return fit_location(Profiles.of(study), study).uneven_types[0] < 0.5

@@ -1,6 +1,5 @@
 """Keep single samples out of what a model stores. Whatever it holds is a mean or a covariance of several."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -9,18 +8,6 @@ from .._numerics.normal import normal
 
 FEWEST_IN_CLUSTER = 5
 MOST_OF_AN_AXIS = 1 / 3  # of its variance may be one sample's
-
-
-def shared_rows(codes: np.ndarray) -> np.ndarray:
-    """The samples that share each of their batches and groups with another of them. `codes` has a column for each."""
-    rows = np.arange(len(codes))
-    while True:
-        is_lone = np.zeros(len(rows), bool)
-        for column in codes[rows].T:
-            is_lone |= np.bincount(column)[column] == 1
-        if not is_lone.any():
-            return rows
-        rows = rows[~is_lone]
 
 
 def is_one_samples(scores: Tensor) -> Tensor:

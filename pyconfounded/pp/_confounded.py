@@ -91,7 +91,8 @@ def confounded(
         continuous covariates, so make coded groups categorical. If each batch lies in one group, the genes are aligned
         within the groups, and the embedding of cells across them.
     remove
-        obs columns of continuous confounders, whose linear effect is taken out. One batch is then enough.
+        obs columns of continuous confounders, whose linear effect is taken out, or a formula of them. One batch is then
+        enough.
     reference
         A batch, of the first key, that stays as it is. The others move to it. It is refused if the protected
         groups hold whole batches.

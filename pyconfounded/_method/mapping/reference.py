@@ -5,12 +5,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
+from ..._core.coding import DesignMatrix
+from ..._core.leverage import bounded_rows
 from ..._numerics.pieces import group_means
 from .. import settings
 from ..bulk.model import BulkPart
 from ..cells.model import CellPart
-from ..privacy import FEWEST_IN_CLUSTER, shared_rows
+from ..privacy import FEWEST_IN_CLUSTER
 from ..study import Part, Samples
 from .bulk import BulkReference
 from .cells import CellReference
@@ -72,8 +75,12 @@ class Reference:
         return self.left is not None and float(left.square().mean()) > settings.ODD_SAMPLE**2 * (chance + self.left)
 
 
-def summarised_rows(groups: Tensor, family: str, values_per_row: float, seed: int) -> np.ndarray:
-    """Some rows, of which none is alone in its protected group. `groups` is samples x terms, of codes."""
+def summarised_rows(design: DesignMatrix, family: str, values_per_row: float, seed: int) -> np.ndarray:
+    """Some rows, among which each one's leverage is within the bound."""
     count = int(np.clip(VALUES // max(values_per_row, 1), *ROWS[family]))
-    rows = np.sort(np.random.default_rng(seed).permutation(len(groups))[:count])
-    return rows[shared_rows(groups.cpu().numpy()[rows])]
+    rows = np.sort(np.random.default_rng(seed).permutation(len(design))[:count])
+    groups = pad(design.indicators.places, (1, 0)).cpu().numpy()
+    covariates = design.covariates.double().cpu().numpy()
+    while len(rows) < len(design) and not (is_bounded := bounded_rows(groups[rows], covariates[rows])).all():
+        rows = rows[is_bounded]
+    return rows

@@ -4,12 +4,13 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from torch.nn.functional import pad
 
 from ..._core.coding import DesignMatrix
 from ..._core.floors import floor_of
+from ..._core.leverage import bounded_rows
 from ..._method.family import drops_out
 from ..._method.mapping.reference import Reference
-from ..._method.privacy import shared_rows
 from ..._method.study import Samples
 from ..._numerics.indicators import Indicators
 from ..reference import describe
@@ -49,7 +50,7 @@ def _reference(old: Document, first: OldRoute, family: str) -> Document | None:
         covariates=anchors["amounts"],
         removed=logs.new_zeros(len(logs), len(old["remove"])),
     )
-    rows = torch.as_tensor(shared_rows(design.indicators.places.numpy()))
+    rows = torch.as_tensor(bounded_rows(pad(design.indicators.places, (1, 0)).numpy(), design.covariates.numpy()))
     points = first.basis(logs) if anchors.get("points") is None else anchors["points"]
     has_floor = old["scale"]["name"] != "log" or floor_of(logs.numpy()) == 0
     genes = [(~old["skipped"]).nonzero()[:, 0]]
