@@ -11,7 +11,7 @@
 #'   mapped onto the others. With `NULL`, only `remove` and `order` are taken out.
 #' @param protect Columns whose effect must stay, given as `batch` is. Numbers are amounts, and anything else groups.
 #'   Or a formula over the sample columns, such as `~ condition + age`, or a model matrix, as ComBat's `mod`.
-#' @param remove Continuous confounders to take out, given as `batch` is. One batch is then enough.
+#' @param remove Continuous confounders to take out, given as `protect` is. One batch is then enough.
 #' @param ref.batch A batch that stays as it is. The others move to it.
 #' @param method `"residual"`, or the published network, `"paper"`.
 #' @param paper Settings of the published network: `ae.layers`, `disc.layers`, `code.size`, `scaling`, `loss.weight`,
@@ -80,6 +80,7 @@ confounded <- function(x, batch = "batch", protect = NULL, remove = NULL, ref.ba
     batch = batch, protect = protect, remove = remove, replicates = replicates, save.labels = save.labels,
     order = order
   )
+  if (!is.null(model)) .checkCoding(model, design)
   # Python warns of other columns that are nested in the batches.
   others <- Filter(Negate(is.double), .otherColumns(x, values, design))
   result <- .call("correct",

@@ -43,45 +43,6 @@
   is.character(given) && length(given) != ncol(values) && (length(given) == 1 || any(given %in% names(table)))
 }
 
-# A factor's indicators as one grouping again. Any other term's columns stay as they are.
-.ofTerm <- function(part) {
-  if (ncol(part) == 1 || !all(part %in% 0:1) || any(rowSums(part) > 1)) {
-    return(part)
-  }
-  matrix(c("baseline", colnames(part))[part %*% seq_len(ncol(part)) + 1], dimnames = list(
-    rownames(part), colnames(part)[1]
-  ))
-}
-
-# A model matrix's columns, without its intercept.
-.ofModelMatrix <- function(given, role) {
-  if (is.null(colnames(given))) colnames(given) <- paste0(role, seq_len(ncol(given)))
-  terms <- if (is.null(attr(given, "assign"))) seq_len(ncol(given)) else attr(given, "assign")
-  columns <- list()
-  for (term in unique(terms)) {
-    part <- .ofTerm(given[, terms == term, drop = FALSE])
-    for (name in colnames(part)) columns[[name]] <- part[, name]
-  }
-  Filter(function(column) length(unique(column)) > 1, columns)
-}
-
-# A formula of plain columns is their names. Anything further is worked out as a model matrix.
-.ofFormula <- function(given, table, role) {
-  if (length(given) != 2) .abort("The formula in `", role, "` must have no left side, as in ~ condition + age.")
-  labels <- attr(stats::terms(given), "term.labels")
-  if (all(labels %in% names(table))) {
-    return(table[labels])
-  }
-  frame <- tryCatch(
-    stats::model.frame(given, table, na.action = stats::na.pass),
-    error = function(error) .abort("The formula in `", role, "` doesn't fit `x`: ", conditionMessage(error))
-  )
-  if (identical(labels, names(frame)) && !any(vapply(frame, is.matrix, TRUE))) {
-    return(as.list(frame))
-  }
-  lapply(.ofModelMatrix(stats::model.matrix(given, frame), role), unname)
-}
-
 # `given` is the names of sample columns of `x`, a formula, a model matrix, a vector, or a data frame or list.
 .columns <- function(x, values, given, role) {
   table <- .sampleTable(x, values)
@@ -97,7 +58,7 @@
     }
     return(table[given])
   }
-  lapply(.asNamedList(given, role), .perSample, role, values)
+  structure(lapply(.asNamedList(given, role), .perSample, role, values), formula = attr(given, "formula"))
 }
 
 # The columns of all roles together, and the names that each role has among them.
@@ -108,7 +69,8 @@
   for (name in names(columns)[duplicated(names(columns))]) {
     if (length(unique(columns[names(columns) == name])) > 1) .abort("Two different columns are called '", name, "'.")
   }
-  list(columns = columns[!duplicated(names(columns))], names = lapply(roles, function(role) as.list(names(role))))
+  terms <- lapply(roles, function(role) as.list(attr(role, "formula") %||% names(role)))
+  list(columns = columns[!duplicated(names(columns))], names = terms)
 }
 
 # The plain sample columns that have no role in the design.

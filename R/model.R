@@ -17,11 +17,22 @@
   if (length(names)) names
 }
 
+# A formula's columns must be the model's by name. By position, age would pass for the numbers of scale(age).
+.checkCoding <- function(model, design) {
+  for (role in c("protect", "remove")) {
+    lacking <- setdiff(.fitted(model, role), names(design$columns))
+    if (any(startsWith(as.character(design$names[[role]]), "~")) && length(lacking)) {
+      .abort("The model was fitted with the columns ", toString(lacking), ". Give those in `", role, "`, or fit again.")
+    }
+  }
+}
+
 # Call Python with a model and new data, whose columns default to the names that the model was fitted with.
 .callWithModel <- function(name, model, path, x, values, device, ...) {
   given <- list(...)
   given <- Map(function(own, role) if (is.null(own)) .fitted(model, role) else own, given, names(given))
   design <- do.call(.design, c(list(x, values), given))
+  .checkCoding(model, design)
   .call(name,
     data = .dataToPython(values, design$columns), path = path, device = device, batch_key = design$names$batch,
     protect = design$names$protect, remove = design$names$remove, order = design$names$order

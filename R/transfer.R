@@ -20,9 +20,8 @@
   if (is.null(assay.type) || !.hasAssays(x)) {
     return()
   }
-  terms <- unlist(.record(x, assay.type)$params$protect)
-  columns <- unlist(lapply(terms, function(term) if (startsWith(term, "~")) all.vars(str2lang(term)) else term))
-  for (label in intersect(unlist(labels), columns)) {
+  columns <- .call("columns", terms = as.list(.record(x, assay.type)$params$protect))
+  for (label in intersect(unlist(labels), unlist(columns))) {
     .abort(
       "The assay '", assay.type, "' was corrected with '", label, "' protected, which writes the label into the ",
       "values. Study the raw ones, with `correct`."

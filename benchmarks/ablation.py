@@ -32,7 +32,7 @@ WITHOUT = {
     "composition in rates": patch.object(genes, "without_composition", lambda gaps, *_, **__: gaps),
     "weights by depth": patch.object(sums.Sums, "of", lambda *given, molecule: summed(*given, molecule=None)),
     "on-off genes": patch.object(settings, "BIOLOGY_SHARE", 1e-30),
-    "transport": patch.object(mixture, "_assign", lambda fit, *cells, **_: fit.closeness(*cells).softmax(1)),
+    "transport": patch.object(mixture, "_assign", lambda fit, *cells, **_: fit.members(cells[0])),
 }
 
 

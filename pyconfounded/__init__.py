@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 # torch then asks Linux for huge pages, as numpy does. Without them, a large result costs more than its arithmetic.
 environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["Confounded", "Paper", "datasets", "pl", "pp", "read", "tl"]
 _HOMES = {"Confounded": "._estimator", "Paper": "._core.paper", "read": "._io"}
 

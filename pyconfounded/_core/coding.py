@@ -150,7 +150,9 @@ class Term:
 
 
 def _with_number_keys(entries: dict[str, Any]) -> dict[Any, Any]:
-    """JSON has turned them into text."""
+    """JSON has turned them into text, and a spline's constraints into lists."""
+    if isinstance(entries.get("constraints"), list):
+        entries["constraints"] = np.array(entries["constraints"], float)
     return {int(key) if key.isdecimal() else key: value for key, value in entries.items()}
 
 
@@ -215,6 +217,12 @@ class Coding:
     def columns(self) -> dict[str, list[str]]:
         protect, remove = _names(self.protected), _names(self.removed)
         return {"batch": self.batch_keys, "protect": protect, "remove": remove, "order": self.order}
+
+    @property
+    def widths(self) -> tuple[int, int, int]:
+        """How many coded columns are groups, are protected, and are removed."""
+        is_group = [flag for term in self.protected for flag in term.is_group]
+        return sum(is_group), len(is_group), sum(len(term.is_group) for term in self.removed)
 
     def _columns(self, design: Design) -> tuple[Indicators, Tensor, Tensor]:
         """The protected groups, the protected amounts and the removed ones."""

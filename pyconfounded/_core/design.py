@@ -48,7 +48,7 @@ class Design:
                 raise ValueError(f"{arg(role)} takes one column.")
         self.order = self.order.apply(as_numbers) if self.order.shape[1] else self.order
         for name, column in self.remove.items():
-            if not pd.api.types.is_numeric_dtype(column):
+            if name in self.removed_terms and not pd.api.types.is_numeric_dtype(column):
                 raise ValueError(
                     f"{arg('remove')} takes numbers, and {name!r} holds labels. Give it as a further batch key."
                 )

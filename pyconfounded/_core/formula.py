@@ -106,7 +106,8 @@ def _terms(text: str) -> list[list[ast.expr]]:
         raise ValueError(one_line(error)) from error
     if not isinstance(parsed, SimpleFormula):
         raise ValueError("it has several parts")
-    return [[_tree(factor) for factor in term.factors] for term in parsed if term.degree]
+    terms = ([each for each in term.factors if each.eval_method.value != "literal"] for term in parsed)
+    return [[_tree(factor) for factor in term] for term in terms if term]
 
 
 def _tree(factor: Any) -> ast.expr:

@@ -218,19 +218,9 @@ class Correction:
         return replace(self, options=options, model=to_device(model, "cpu"))._diagnosed(fit, sample, data.design)
 
     def save(self, path: PathLike) -> None:
-        diagnostics = self.diagnostics | {"batches": self.diagnostics["batches"].to_dict("list")}
-        file.save(
-            {"options": self.options.stored, "genes": self.genes, "diagnostics": diagnostics, "model": self.model}, path
-        )
+        file.save(path, **vars(self))
 
     @classmethod
     @plain_torch()
     def load(cls, path: PathLike) -> "Correction":
-        content = file.load(path)
-        batches = pd.DataFrame(content["diagnostics"]["batches"]).rename(index=str)
-        return cls(
-            options=Options(**content["options"]),
-            model=to_device(content["model"], "cpu"),
-            genes=content["genes"],
-            diagnostics=content["diagnostics"] | {"batches": batches},
-        )
+        return cls(**file.load(path))

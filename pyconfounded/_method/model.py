@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor
 
 from .._core.coding import Coding, DesignMatrix
@@ -15,6 +16,7 @@ from .._core.model import Block, squared_change
 from .._core.profile import check_alike
 from .._core.scale import Scale
 from .._core.spelling import phrase
+from .._numerics.indicators import Indicators
 from .._numerics.layout import DENSE, Layout
 from .basis import Basis
 from .cells.model import CellPart
@@ -91,6 +93,29 @@ class ResidualModel:
         """The shift of a bulk batch that is mapped can be that of centring."""
         may_be_centred = self.family == "bulk" and (is_new or len(self.parts) > 1)
         check_alike(self.scale.name, self.scale.profile, matrix, may_be_centred=may_be_centred)
+
+    def check_whole(self) -> None:
+        """Raises for a model whose parts don't fit together, by correcting a made-up sample with each."""
+        groups, protected, removed = self.coding.widths
+        limits = self.coding.limits
+        if len(self.drifts) != len(self.parts) * len(self.columns["order"]):
+            raise ValueError("expected a drift for each part")
+        if len(self.parts[0].levels) != len(self.columns["batch"]):
+            raise ValueError("expected the batches of each key")
+        if limits and np.shape(limits) != (len(self.parts), protected - groups + removed):
+            raise ValueError("expected limits for each part")
+        for at, part in enumerate(self.parts):
+            design = DesignMatrix(
+                part=torch.tensor([at]),
+                batch=torch.tensor([[len(names) - 1 for names in part.levels]]),
+                indicators=Indicators.of(torch.zeros(1, groups)),
+                covariates=torch.zeros(1, protected - groups),
+                removed=torch.zeros(1, removed),
+                order=torch.zeros(1, len(self.coding.order)).double(),
+            )
+            block = self(torch.ones(1, len(self.skipped)), design, genes=True)
+        if self.labeller is not None:
+            self.labeller(block.embedding.nan_to_num(), block.support)
 
     def unknown(self, design: Design) -> np.ndarray:
         """The positions of the samples whose batch the model hasn't learnt."""

@@ -65,7 +65,6 @@ TECHNICAL_AXES = 50
 # Mapping
 CELLS_PER_PROFILE = 15
 PROFILES = 100  # clusters that stand for a reference's cells; enough to give a rare type one of its own
-FAR_FROM_A_TYPE = 2.0  # times the squared distance that its own samples have from its clusters
 HEAVY_TAILS = 1.5  # the sampling variance of a real gene's log SD, over a normal one's
 
 # The adversary

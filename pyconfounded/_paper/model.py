@@ -134,6 +134,14 @@ class PaperModel:
     def check(self, design: Design) -> None:
         """The network doesn't read the batch, so it corrects any."""
 
+    def check_whole(self) -> None:
+        """Raises for weights that aren't the network's."""
+        if self.options.ae_layers + (self.options.disc_layers or 0) > len(self.weights):
+            raise ValueError("expected weights for each layer")
+        if {name for name in self._network().state_dict() if not name.startswith("verdict")} != self.weights.keys():
+            raise ValueError("expected the network's weights")
+        self(torch.ones(1, len(self.mean)), DesignMatrix.empty(1, self.mean.device), genes=True)
+
     def check_values(self, matrix: Matrix) -> None:
         check_alike(self.scale.name, self.scale.profile, matrix)
 

@@ -6,12 +6,17 @@ from typing import Any
 import pandas as pd
 
 from .. import tl
+from .._core.formula import columns_of
 from .convert import annotated, frame
 
 
 def study(data: dict[str, Any], **options: Any) -> dict[str, Any]:
     results = tl.lasso_study(annotated(data), n_jobs=1, **options)  # the R that hosts glmnet is this process
     return {"table": results, "settings": json.dumps(results.attrs["settings"])}
+
+
+def columns(terms: list[str]) -> list[str]:
+    return columns_of(terms)
 
 
 def _results(columns: dict[str, Any]) -> pd.DataFrame:

@@ -2,28 +2,35 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import torch
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 from safetensors.torch import save as serialise
 from torch import Tensor
 
+from .._core.columns import as_names
 from .._core.devices import to_device
 from .._core.files import PathLike, atomic
-from . import format_3
-from .frozen import format_1, format_2
+from .._core.messages import one_line
+from .._core.options import Options
+from .._core.paper import Paper
+from . import schema
+from .entries import TEXT, Context, Maybe, Several, Value, expect
+from .frozen import format_1, format_2, format_3
 
 FORMAT = "confounded-model"
-VERSION = "3"
+VERSION = 4
 
 
-def _checksum(document: str, tensors: Iterable[Tensor]) -> str:
-    digest = hashlib.sha256(document.encode())
-    for tensor in tensors:
-        digest.update(f"{tensor.dtype}{tuple(tensor.shape)}".encode())
+def _checksum(version: int, document: str, tensors: dict[str, Tensor]) -> str:
+    """Format 1 numbered its tensors. Before format 4, the version and the tensors' names were left out."""
+    digest = hashlib.sha256(f"{FORMAT}{version}".encode() * (version > 3) + document.encode())
+    for name in sorted(tensors, key=lambda name: (len(name) * (version == 1), name)):
+        tensor = tensors[name]
+        digest.update(f"{name * (version > 3)}{tensor.dtype}{tuple(tensor.shape)}".encode())
         digest.update(tensor.numpy().tobytes())
     return digest.hexdigest()
 
@@ -42,44 +49,69 @@ def _without_tensors(node: Any, tensors: dict[str, Tensor], path: str = "") -> A
 
 def _with_tensors(text: str, tensors: dict[str, Tensor]) -> Any:
     def resolved(node: dict[str, Any]) -> Any:
-        return tensors[node["tensor"]] if isinstance(node.get("tensor"), str) else node
+        return tensors.pop(node["tensor"]) if isinstance(node.get("tensor"), str) else node
 
-    return json.loads(text, object_hook=resolved)
+    document = json.loads(text, object_hook=resolved)
+    expect(not tensors, "no tensor that the document doesn't name")
+    return document
 
 
-def save(content: dict[str, Any], path: PathLike) -> None:
+def save(path: PathLike, *, options: Options, model: Any, genes: list[str] | None, diagnostics: dict[str, Any]) -> None:
+    method = vars(options.method) if isinstance(options.method, Paper) else options.method
+    content = {
+        "options": options.stored | {"method": method},
+        "genes": genes,
+        "diagnostics": diagnostics | {"batches": diagnostics["batches"].to_dict("list")},
+        "model": schema.MODEL.write(to_device(model, "cpu")),
+    }
     tensors: dict[str, Tensor] = {}
-    document = json.dumps(_without_tensors(to_device(format_3.describe(content), "cpu"), tensors))
-    checksum = _checksum(document, map(tensors.__getitem__, sorted(tensors)))
-    metadata = {"format": FORMAT, "version": VERSION, "document": document, "sha256": checksum}
+    document = json.dumps(_without_tensors(content, tensors))
+    checksum = _checksum(VERSION, document, tensors)
+    metadata = {"format": FORMAT, "version": str(VERSION), "document": document, "sha256": checksum}
     with atomic(path) as scratch:
         scratch.write_bytes(serialise(tensors, metadata))
 
 
 def load(path: PathLike) -> dict[str, Any]:
+    """What `save` was given. The file may come from anyone, so whatever goes wrong in reading it is damage."""
     path = Path(path).expanduser()
     if not path.is_file():
         raise FileNotFoundError(f"There is no model file {path}.")
-    damaged = f"{path} is damaged, or is not a Confounded model. Copy it afresh, or fit and save the model again."
-    newer = f"{path} was written by a newer release. Upgrade pyconfounded."
     try:
         with safe_open(path, "pt") as file:
             metadata = file.metadata() or {}
             names = file.keys()
             tensors = {name: file.get_tensor(name) for name in names}
-    except SafetensorError as error:
-        raise ValueError(damaged) from error
-    version = metadata.get("version")
-    if metadata.get("format") == FORMAT and version not in ("1", "2", VERSION):
-        raise ValueError(newer)
-    text = metadata.get("tree" if version == "1" else "document", "")
-    order = sorted(names, key=lambda name: (len(name), name)) if version == "1" else sorted(names)  # 1 numbered them
-    if metadata.get("sha256") != _checksum(text, map(tensors.__getitem__, order)):
-        raise ValueError(damaged)
-    document = format_1.migrate(json.loads(text), tensors) if version == "1" else _with_tensors(text, tensors)
-    if version != VERSION:
-        document = format_2.migrate(document)
-    try:
-        return format_3.build(document)
-    except (KeyError, TypeError) as error:
-        raise ValueError(newer) from error
+        expect(metadata.get("format") == FORMAT, "a model's metadata")
+        if (version := int(metadata["version"])) <= VERSION:
+            return _content(version, metadata, tensors)
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:
+        raise ValueError(
+            f"{path} is damaged, or is not a Confounded model that this release knows ({one_line(error)}). Copy it "
+            "afresh, or upgrade pyconfounded if a newer release wrote it."
+        ) from error
+    raise ValueError(f"{path} was written by a newer release. Upgrade pyconfounded.")
+
+
+def _content(version: int, metadata: dict[str, str], tensors: dict[str, Tensor]) -> dict[str, Any]:
+    text = metadata.pop("tree" if version == 1 else "document")
+    expect(metadata.keys() == {"format", "version", "sha256"} and version > 0, "known metadata")
+    expect(metadata["sha256"] == _checksum(version, text, tensors), "another checksum")
+    document = format_1.migrate(json.loads(text), tensors) if version == 1 else _with_tensors(text, tensors)
+    document = format_2.migrate(document) if version < 3 else document
+    expect(document.keys() == {"options", "genes", "diagnostics", "model"}, "no unknown entry")
+    model = format_3.migrate(document["model"]) if version < 4 else document["model"]
+    model = to_device(schema.MODEL.read(model, Context(is_format_3=version < 4)), "cpu")
+    model.check_whole()
+    options, diagnostics = document["options"], document["diagnostics"]
+    for role in ("batch_key", "protect", "remove", "replicates", "order"):
+        Several(Value(str | int)).read(as_names(options.get(role)), Context(False))
+    method = Paper(**options["method"]) if isinstance(options["method"], dict) else options["method"]
+    return {
+        "options": Options(**options | {"method": method}),
+        "model": model,
+        "genes": Maybe(Several(TEXT, str(len(model.skipped)))).read(document["genes"], Context(False)),
+        "diagnostics": diagnostics | {"batches": pd.DataFrame(diagnostics["batches"]).rename(index=str)},
+    }

@@ -1,5 +1,6 @@
 """Formulas in `protect`."""
 
+import formulaic
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +8,7 @@ from helpers import annotated, corrected, correlated, loss
 
 import pyconfounded as pc
 from pyconfounded._cli import main
+from pyconfounded._core.coding import Term
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*spread unevenly")
 
@@ -74,3 +76,57 @@ def test_the_estimator_and_the_command_take_a_formula(study, tmp_path):
 def test_a_formula_that_is_no_arithmetic_on_columns_is_refused(study, formula, cause):
     with pytest.raises((ValueError, KeyError), match=cause):
         corrected(study, protect=formula)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        FORMULA,
+        "~ (sex + C(treated) + age)**2",
+        "~ sex / poly(age, 3) + cc(age, df=4) + cr(age, df=3, constraints='center')",
+        "~ bs(age, knots=[40, 60], degree=2):sex + center(bs(age, df=3))",
+        "~ log2(age) + log10(age) + exp(-age / 50) + I(age**2 - age % 7) + {age // 10} + 2:scale(age)",
+        "~ I((age > 50) & (sex == 'm')) + I(~(sex != 'f'))",
+    ],
+)
+def test_a_formula_gives_formulaics_columns(study, formula):
+    frame = study.obs.astype({"treated": str})
+    frame = frame.assign(**{name: pd.Categorical(frame[name], frame[name].unique()) for name in ("sex", "treated")})
+    expected = formulaic.model_matrix(f"{formula} - 1", frame, ensure_full_rank=False).to_numpy(float)
+    term = Term.fit(formula, frame)
+    table, rows = term(frame)
+    np.testing.assert_allclose(table[rows] * term.sd + term.mean, expected, rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("formula", "cause"),
+    [
+        ("~ I(age + 9**9**9)", "infinite or undefined"),
+        ("~ I(age + 10**400)", "infinite or undefined"),
+        ("~ I('a' * 10**12 + age)", "no column of numbers"),
+        ("~ (age + sex)**999999999", "10,000 terms"),
+        ("~ age**9**9**9", "10,000 terms"),
+        ("~ " + "*".join(f"I(age + {at})" for at in range(40)), "10,000 terms"),
+        ("~ bs(age, df=99):cr(age, df=99):poly(age, 9)", "10,000 columns"),
+        ("~ bs(age, df=10**9)", "whole number up to 100"),
+        ("~ bs(bs(age, df=99), df=99)", "no column of numbers"),
+        ("~ bs(age, _state=1)", "takes a column, and"),
+        ("~ I(" + "-" * 5000 + "age)", "nested too deeply"),
+        ("~ " + "log(" * 500 + "age" + ")" * 500, "nested"),
+    ],
+    ids=lambda text: text[:30],
+)
+def test_a_formula_that_would_not_end_is_refused(study, formula, cause):
+    with pytest.raises(ValueError, match=cause):
+        corrected(study, protect=formula)
+
+
+def test_a_curved_effect_is_removed_by_a_formula(study, tmp_path):
+    def curve(values):
+        return np.polyfit(study.obs["age"], values, 2)[0].std()
+
+    fixed = corrected(study, remove="~ poly(age, 2)", composition="same")
+    assert curve(fixed) < 0.2 * curve(corrected(study, remove="age", composition="same"))
+    frame = pd.concat([study.to_df(), study.obs[["batch", "age"]]], axis=1)
+    pc.Confounded("batch", remove="poly(age, 2)", composition="same").fit(frame).save(tmp_path / "model")
+    np.testing.assert_allclose(pc.Confounded.load(tmp_path / "model").transform(frame), fixed, atol=1e-4)

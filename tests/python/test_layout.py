@@ -47,7 +47,7 @@ def test_indicators(block):
 
 def test_the_compiled_ambient_share_is_torchs(block, monkeypatch):
     values, layout, _, _ = block
-    given = values, layout, torch.rand(30, 5).softmax(1), torch.rand(5, 25) ** 4, torch.rand(30, 5)
+    given = values, layout, torch.rand(30, 5).softmax(1), torch.rand(5, 25) ** 4, torch.rand(30, 5), 0.05
     compiled = genes._own_share(*given)
     monkeypatch.setattr(genes, "kernels_for", lambda _: None)
     np.testing.assert_allclose(compiled, genes._own_share(*given), rtol=1e-4)

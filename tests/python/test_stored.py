@@ -115,7 +115,7 @@ def test_an_old_model_learns_a_new_batch_and_is_saved_again(path, tmp_path):
 
 def _entries(node):
     if isinstance(node, dict):
-        return set(node).union(*(_entries(value) for name, value in node.items() if name != "weights"))
+        return set(node).union(*(_entries(value) for name, value in node.items() if name != "layer_weights"))
     return set().union(*map(_entries, node)) if isinstance(node, list) else set()
 
 

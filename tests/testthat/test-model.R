@@ -48,3 +48,31 @@ test_that("a new batch is named, and then learnt", {
   gap <- function(values) mean(abs(rowMeans(values[, early]) - rowMeans(values[, !early])))
   expect_lt(gap(fixed), 0.7 * gap(bulk$values))
 })
+
+test_that("new samples get the fitted coding of poly, ns, bs and scale", {
+  data <- simulateBatches(60, 40, seed = 1)
+  withr::local_seed(1)
+  data$samples$age <- runif(60, 20, 80)
+  values <- data$values + outer(rnorm(40), sin(data$samples$age / 15))
+  x <- SummarizedExperiment::SummarizedExperiment(list(logs = values), colData = data$samples)
+  young <- x$age < 45
+  formulas <- c(
+    ~ poly(age, 2), ~ splines::ns(age, 3), ~ splines::bs(age, knots = 50), ~ scale(age):poly(age, 1) + I(age > 50)
+  )
+  for (formula in formulas) {
+    fit <- function(remove) suppressMessages(fitModel(x, remove = remove, seed = 1))
+    fixed <- function(model, x, remove) SummarizedExperiment::assay(suppressMessages(
+      predict(model, x, remove = remove)
+    ), "confounded")
+    model <- loadModel(saveModel(fit(formula), withr::local_tempfile()))
+    whole <- fixed(model, x, formula)
+    expect_equal(fixed(model, x[, young], formula), whole[, young], tolerance = 1e-5)
+    if (length(labels(terms(formula))) == 1) {
+      expect_equal(fixed(model, x[, young], NULL), whole[, young], tolerance = 1e-5)
+      in_r <- model.matrix(formula, data$samples)
+      expect_equal(whole, fixed(fit(in_r), x, in_r), tolerance = 0.01)
+    }
+  }
+  old <- suppressMessages(fitModel(x, remove = list(`scale(age)` = c(scale(x$age)))))
+  expect_error(predict(old, x, remove = ~ scale(age)), "fitted with the columns scale")
+})

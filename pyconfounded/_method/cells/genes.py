@@ -26,8 +26,6 @@ from .capture import Capture, Estimates, Means, additive_shifts
 from .shrinkage import shrunk_ambient, shrunk_rates, without_composition
 from .sums import Sums
 
-LEAST_OWN = 0.05  # of a value stays, however much of it is ambient
-
 
 @dataclass
 class GeneTerms:
@@ -41,6 +39,7 @@ class GeneTerms:
     ambient: Tensor | None = None  # batches x genes, in the units of `level`
     level: Tensor | None = None  # clusters x genes
     dilution: Tensor | None = None  # batches x clusters
+    least_own: float = 0.05  # of a value stays, however much of it is ambient
 
     @classmethod
     def of(cls, genes: Tensor, **terms: Any) -> "GeneTerms":
@@ -67,26 +66,27 @@ class GeneTerms:
             linear /= (own.of_rows(column) * own.of_genes(slopes)).exp_()
         if self.ambient is not None and self.level is not None and self.dilution is not None:
             ambient = by_batch.of_genes(self.ambient.view(-1)).div_(log_rate.exp_())
-            linear *= _own_share(ambient, own, members, self.level, self.dilution.index_select(0, batch))
+            dilution = self.dilution.index_select(0, batch)
+            linear *= _own_share(ambient, own, members, self.level, dilution, self.least_own)
         total = own.row_sums(given) * (-self.log_total[batch]).exp()
         corrected = linear.mul_(own.of_rows(total / own.row_sums(linear).clamp_min(1e-30))).log1p_()
         return torch.where(is_own & own.of_rows(self.changes[batch]), corrected, logs)
 
 
-def _own_share(ambient: Tensor, layout: Stored, members: Tensor, level: Tensor, dilution: Tensor) -> Tensor:
-    """For each value, over the cell's clusters: level / (level + dilution ambient), and at least LEAST_OWN."""
+def _own_share(
+    ambient: Tensor, layout: Stored, members: Tensor, level: Tensor, dilution: Tensor, least: float
+) -> Tensor:
+    """For each value, over the cell's clusters: level / (level + dilution ambient), and `least` or more."""
     if kernels := kernels_for(ambient):
         tables = (
             pad(table, (0, -len(level) % LANES), value=fill)
             for table, fill in ((members, 0), (level.T, 1), (dilution, 0))
         )
-        return kernels.own_share(ambient, layout.row, layout.gene, *tables, ambient.new_tensor([LEAST_OWN]))
+        return kernels.own_share(ambient, layout.row, layout.gene, *tables, ambient.new_tensor([least]))
     shares = torch.zeros_like(ambient)
     for member, levels, diluted in zip(members.T, level, dilution.T, strict=True):
         own = layout.of_genes(levels)
-        shares.addcmul_(
-            layout.of_rows(member), (own / own.addcmul(layout.of_rows(diluted), ambient)).clamp_min_(LEAST_OWN)
-        )
+        shares.addcmul_(layout.of_rows(member), (own / own.addcmul(layout.of_rows(diluted), ambient)).clamp_min_(least))
     return shares
 
 

@@ -33,6 +33,7 @@ class Aligner:
     weight: Tensor  # batches: of the next two steps
     stretch: Tensor  # batches x dimensions x dimensions, of what the clusters leave
     mover: Mover | None = None
+    width: float = 2.5  # the mixture's variance over the noise's
 
     def __call__(self, points: Tensor, design: DesignMatrix, runs: Runs) -> Placed:
         kept = _kept_effect(design, self.kept_slopes)
@@ -49,7 +50,7 @@ class Aligner:
 
     @property
     def _unit(self) -> float:
-        return (self.mixture.variance / settings.KERNEL_WIDTH) ** 0.5
+        return (self.mixture.variance / self.width) ** 0.5
 
     def _standardised(self, states: Tensor) -> Tensor:
         return (states - self.mixture.centres.mean(dim=0)) / self._unit
@@ -74,7 +75,8 @@ class Aligner:
         mixture, prior = fit_mixture(states, runs, evidence, own_share=own_share, generator=generator)
         kept_slopes, removed_slopes = slopes.tensor_split([len(slopes) - design.removed.shape[1]])
         weight = evidence.reach * prior / (prior + mixture.variance * settings.SLIGHT_MOVE)
-        self = cls(shift, kept_slopes, removed_slopes, mixture, weight, stretch=shift[:, :, None] * shift[:, None] * 0)
+        stretch = shift[:, :, None] * shift[:, None] * 0
+        self = cls(shift, kept_slopes, removed_slopes, mixture, weight, stretch, width=settings.KERNEL_WIDTH)
         if not weight.any():
             return self
         stretch = _transport(self._residuals(self._aligned(points, design, runs)), runs, evidence.target.mix)

@@ -77,7 +77,8 @@ def fit_hider(study: Study, part: Part, findings: list[Findings], types_differ: 
         return (scores.masked_fill_(~is_detected, torch.nan),)
 
     contrasts = Contrasts.of(rows.batch, rows.given, mix, generator)
-    return replace(hider, shape=weight * fit_shape(by_blocks(scores, tiles, logs)[0], rows.batch, contrasts))
+    shape = fit_shape(by_blocks(scores, tiles, logs)[0], rows.batch, contrasts, hider.shape_reach)
+    return replace(hider, shape=weight * shape)
 
 
 def _fitted_rows(batch: Tensor, study: Study) -> Tensor:

@@ -23,10 +23,6 @@ from .chance import Contrasts, excess, ratios
 from .rows import Rows
 from .scores import Curve
 
-# float32 has no quantiles under one in a million
-BOUND = 3.0  # SDs; what lies beyond is carried over as it is
-LEAST_CHANCE = 1e-3
-
 
 @dataclass
 class Linear:
@@ -61,17 +57,19 @@ class Hurdle:
     detection: Linear | None  # None where zeros stay
     is_certain: Tensor  # genes that were never zero
     keys: Tensor  # genes: for the draws
+    bound: float = 3.0  # SDs; what lies beyond is carried over as it is, as float32 has no far quantiles
+    least_chance: float = 1e-3
 
     def placed(self, logs: Tensor, rows: Rows) -> Placed:
         own, mean = self.level(rows.given, rows)
         standard = self.curve.scores(logs.nan_to_num()).sub_(own).div_(self.sd).masked_fill_(logs.isnan(), 0)
         if self.detection is None:
-            bounded = standard.clamp(-BOUND, BOUND)
+            bounded = standard.clamp(-self.bound, self.bound)
             return Placed(bounded, standard - bounded, mean, None)
         is_zero = logs == 0
-        bounded = standard.masked_fill_(is_zero, 0).clamp(-BOUND, BOUND)
+        bounded = standard.masked_fill_(is_zero, 0).clamp(-self.bound, self.bound)
         own, chance = (
-            logit.sigmoid_().clamp_min_(LEAST_CHANCE).masked_fill_(self.is_certain, 1)
+            logit.sigmoid_().clamp_min_(self.least_chance).masked_fill_(self.is_certain, 1)
             for logit in self.detection(rows.features, rows)
         )
         drawn = draws.uniform(rows.keys, self.keys).lerp_(own.new_ones(()), own)
@@ -149,9 +147,9 @@ def _fit_level(logs: Tensor, rows: Rows, contrasts: Contrasts, *, redraws: bool)
         nulls = contrasts.weights[1:] @ errors / (counts * shares * counts.sum(dim=0)).sqrt()
         return weights, own, nulls, counts, variance.sqrt(), curve.mean, curve.sd, curve.table
 
-    weights, own, nulls, counts, sd, *curve = by_columns(fit, logs)
+    weights, own, nulls, counts, sd, means, sds, table = by_columns(fit, logs)
     shift = excess(contrasts.from_target(own), contrasts.from_target(nulls), counts / sd.square())
-    return Curve(*curve), _linear(weights, rows, own, target=own - shift), sd
+    return Curve(means, sds, table), _linear(weights, rows, own, target=own - shift), sd
 
 
 def _fit_detection(logs: Tensor, rows: Rows, contrasts: Contrasts) -> Linear:

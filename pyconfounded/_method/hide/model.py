@@ -7,13 +7,13 @@ from torch import Tensor
 
 from ..._numerics import blocks
 from ..._numerics.pieces import by_blocks
+from ..._numerics.tables import look_up
 from ..basis import Basis
 from ..bulk.floor import floors_of
 from ..study import Corrected, Samples, combination_of
 from .hurdle import Hurdle, Placed
 from .networks import Network
 from .rows import Reading, Rows, Seen
-from .shape import reshaped
 
 
 @dataclass
@@ -50,6 +50,7 @@ class Hider:
     bends: Network | None = None
     adversary: Network | None = None
     shape: Tensor | None = None
+    shape_reach: float = 2.4  # the SDs that its tables span on each side
 
     def placed(self, logs: Tensor, rows: Rows) -> Placed:
         placed = self.hurdle.placed(logs, rows)
@@ -63,7 +64,8 @@ class Hider:
         """Of values in the scope."""
         scores, is_detected = self.hurdle.scores(logs, self.placed(logs, rows))
         if self.shape is not None:
-            scores = reshaped(scores, self.shape, rows.batch)
+            reach = self.shape_reach
+            scores = scores + look_up(self.shape, scores.clamp(-reach, reach), reach, rows.batch)
         values = self.hurdle.curve.values(scores)
         if not self.scope.redraws:
             return values

@@ -69,6 +69,8 @@ class Reading:
     say: float  # from 0 to 1: the scale of the state among the given columns
     apart: Tensor  # clusters: from 0 to 1, how far one batch fills each, and those beside it
     usual_lag: Tensor  # (the state, its clusters, an intercept) x dimensions
+    cluster_sd: float = 0.8  # the prior's, of a cluster's term: clusters add only the bends that the axes miss
+    free_sd: float = 10.0  # of protected and removed columns, which are hardly shrunk
 
     @classmethod
     def fit(cls, seen: Seen, in_target: Tensor, *, types_differ: float, generator: torch.Generator) -> "Reading":
@@ -92,7 +94,7 @@ class Reading:
             apart=((shares - due) / (1 - due + 1e-6)).amax(dim=1).clamp_min(0).pow(settings.APART_POWER),
             usual_lag=points.new_empty(0),
         )
-        place = pad(self._place(seen), (0, 1), value=settings.FREE_SD).double()
+        place = pad(self._place(seen), (0, 1), value=self.free_sd).double()
         weighted = place * in_target[:, None]
         lag = (seen.lag[:, : len(sd)] / self.unit).double()
         usual = ridge(weighted.T @ place, weighted.T @ lag)
@@ -101,21 +103,21 @@ class Reading:
     def _place(self, seen: Seen) -> Tensor:
         points = seen.embedding[:, : len(self.origin)]
         members = closeness(points, self.centres, self.variance, tiled_product).softmax(dim=1)
-        return torch.cat([(points - self.origin) / self.unit, members * settings.CLUSTER_SD], dim=1)
+        return torch.cat([(points - self.origin) / self.unit, members * self.cluster_sd], dim=1)
 
     def __call__(self, seen: Seen) -> Rows:
         rank = len(self.origin)
         place = self._place(seen)
-        free = torch.cat([seen.design.kept, seen.log_library_size], dim=1) * settings.FREE_SD
-        usual = tiled_product(pad(place, (0, 1), value=settings.FREE_SD), self.usual_lag)
+        free = torch.cat([seen.design.kept, seen.log_library_size], dim=1) * self.free_sd
+        usual = tiled_product(pad(place, (0, 1), value=self.free_sd), self.usual_lag)
         lag = seen.lag[:, :rank] / self.unit - usual
         return Rows(
             batch=seen.batch,
             features=torch.cat([free, place], dim=1),
             given=torch.cat([free, place * self.say], dim=1),
             state=place[:, :rank],
-            reach=1 - (place[:, rank:] * self.apart).sum(dim=1, keepdim=True) / settings.CLUSTER_SD,
+            reach=1 - (place[:, rank:] * self.apart).sum(dim=1, keepdim=True) / self.cluster_sd,
             lag=pad(lag, (free.shape[1], len(self.centres))),
-            removed=seen.design.removed * settings.FREE_SD,
+            removed=seen.design.removed * self.free_sd,
             keys=seen.keys,
         )

@@ -9,8 +9,6 @@ from ..._numerics.normal import normal_cdf, normal_quantile
 from ..._numerics.tables import interpolate, look_up
 from . import settings
 
-REACH = 4.0  # SDs on each side of the mean; stored models rely on it
-
 
 @dataclass
 class Curve:
@@ -19,6 +17,7 @@ class Curve:
     mean: Tensor
     sd: Tensor
     table: Tensor  # knots x genes
+    reach: float = 4.0  # the SDs that the table spans on each side of the mean
 
     @classmethod
     def fit(cls, values: Tensor, mask: Tensor) -> "Curve":
@@ -27,19 +26,19 @@ class Curve:
         mean = (values * mask).sum(dim=0) / count.clamp_min(1)
         centred = (values - mean) * mask
         sd = (centred.square().sum(dim=0) / count.clamp_min(1)).sqrt() + 1e-4 * mean.abs() + 1e-20
-        knots = torch.linspace(-REACH, REACH, settings.CURVE_KNOTS, device=values.device)[:, None]
-        bins = centred.div_(sd).add_(REACH).mul_((len(knots) - 1) / (2 * REACH)).ceil_().clamp_(0, len(knots))
+        knots = torch.linspace(-cls.reach, cls.reach, settings.CURVE_KNOTS, device=values.device)[:, None]
+        bins = centred.div_(sd).add_(cls.reach).mul_((len(knots) - 1) / (2 * cls.reach)).ceil_().clamp_(0, len(knots))
         below = values.new_zeros(len(knots) + 1, len(sd)).scatter_add_(0, bins.long(), mask).cumsum(dim=0)[:-1]
         shares = (below + settings.NORMAL_PRIOR * normal_cdf(knots)) / (count + settings.NORMAL_PRIOR)
         return cls(mean, sd, table=normal_quantile(shares).lerp(knots, 0.05))  # which keeps it rising in a gap
 
     def scores(self, values: Tensor) -> Tensor:
         standard = (values - self.mean) / self.sd
-        inside = standard.clamp(-REACH, REACH)
-        return look_up(self.table, inside, REACH) + (standard - inside)
+        inside = standard.clamp(-self.reach, self.reach)
+        return look_up(self.table, inside, self.reach) + (standard - inside)
 
     def values(self, scores: Tensor) -> Tensor:
         inside = scores.clamp(self.table[0], self.table[-1])
-        knots = torch.linspace(-REACH, REACH, len(self.table), device=scores.device)
+        knots = torch.linspace(-self.reach, self.reach, len(self.table), device=scores.device)
         standard = interpolate(inside.T, self.table.T, knots.expand(len(self.sd), -1)).T + (scores - inside)
         return torch.addcmul(self.mean, standard, self.sd)

@@ -2,9 +2,7 @@
 
 # What a gene's distribution is conditioned on
 SAMPLES_PER_AXIS = 8  # and per cluster; with fewer, the state would explain each sample's own noise
-CLUSTER_SD = 0.8  # the prior's, of a cluster's term: clusters add only the bends that the axes miss
 APART_POWER = 8  # of one batch's excess share; with seven of eight samples, a cluster is a tenth apart
-FREE_SD = 10.0  # of protected and removed columns, which are hardly shrunk
 BATCH_PRECISION = 0.5  # in samples; so a gap that the state explains as well is left to the state
 
 # The genes' distributions

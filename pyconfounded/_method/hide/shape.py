@@ -7,25 +7,19 @@ from torch.nn.functional import one_hot
 from ..._numerics.layout import DENSE, Stored
 from ..._numerics.normal import normal_cdf
 from ..._numerics.pieces import by_columns
-from ..._numerics.tables import interpolate, look_up
+from ..._numerics.tables import interpolate
 from ..._numerics.threads import each
 from . import settings
 from .chance import Contrasts, excess
 
-REACH = 2.4  # tables span this many SDs on each side; stored models rely on it
 
-
-def reshaped(scores: Tensor, shape: Tensor, batch: Tensor) -> Tensor:
-    return scores + look_up(shape, scores.clamp(-REACH, REACH), REACH, batch)
-
-
-def fit_shape(scores: Tensor, batch: Tensor, contrasts: Contrasts) -> Tensor:
+def fit_shape(scores: Tensor, batch: Tensor, contrasts: Contrasts, reach: float) -> Tensor:
     """Batches x knots x genes: what to add to a score. `scores` has NaN where there is none.
 
     A batch's CDF differs from its target's by a Brownian bridge, if by chance. So the gap is taken apart along that
     bridge's principal axes, and each part keeps the size that chance gives.
     """
-    knots = torch.linspace(-REACH, REACH, settings.SHAPE_KNOTS, device=scores.device)
+    knots = torch.linspace(-reach, reach, settings.SHAPE_KNOTS, device=scores.device)
     normal = normal_cdf(knots)
     axes = torch.linalg.eigh((torch.minimum(normal[:, None], normal) - normal[:, None] * normal).cpu()).eigenvectors
     axes = axes.to(scores.device)
@@ -34,7 +28,7 @@ def fit_shape(scores: Tensor, batch: Tensor, contrasts: Contrasts) -> Tensor:
 
     def tally(strip: Tensor, _: slice) -> tuple[Tensor, Tensor, Tensor]:
         """Each score is an entry of a sparse matrix, with a column for each gene and bin."""
-        bins = (strip + REACH).mul_((len(knots) - 1) / (2 * REACH)).ceil_().clamp_(0, len(knots)).add_(1)
+        bins = (strip + reach).mul_((len(knots) - 1) / (2 * reach)).ceil_().clamp_(0, len(knots)).add_(1)
         layout, bins = DENSE.stored(bins.nan_to_num_())
         layout = Stored(layout.starts, layout.gene * (len(knots) + 1) + bins.int() - 1, layout.genes * (len(knots) + 1))
         sums = layout.cross(torch.ones_like(bins), weights).unflatten(0, (strip.shape[1], -1)).cumsum(dim=1)
@@ -50,5 +44,5 @@ def fit_shape(scores: Tensor, batch: Tensor, contrasts: Contrasts) -> Tensor:
     own = (below + settings.NORMAL_PRIOR * normal[:, None, None]) / (counts + settings.NORMAL_PRIOR)
     own = own.movedim(0, -1)
     target = (own - change.movedim(0, -1)).sort(dim=-1).values + 1e-4 * knots  # so that flat stretches invert
-    moved = interpolate(own + 1e-4 * knots, target, knots.expand_as(own)).clamp(-REACH - 1, REACH + 1)
+    moved = interpolate(own + 1e-4 * knots, target, knots.expand_as(own)).clamp(-reach - 1, reach + 1)
     return (moved - knots).mT.contiguous()

@@ -28,6 +28,9 @@ class Labeller:
     counts: Tensor
     centres: Tensor  # clusters x dimensions, whitened
     whitening: Tensor
+    far: float = 2.0  # times the squared distance that a type's own samples have from its clusters
+    covered: float = 0.25  # the support from which a state counts as covered
+    steepness: float = 4.0  # the odds that a far sample is of a new type grow as this power
 
     @classmethod
     def fit(cls, name: str, points: Tensor, given: np.ndarray) -> "Labeller":
@@ -65,6 +68,6 @@ class Labeller:
         every = len(points) // COMPARED + 1
         count = min(len(points[::every]) // FEWEST_OF_A_LABEL + 1, NEIGHBOURS)
         near = NearestNeighbors(n_neighbors=count).fit(points[::every].numpy()).kneighbors(points.numpy())[1]
-        far = distance[::every, 0][torch.as_tensor(near)].mean(dim=1) / settings.FAR_FROM_A_TYPE
+        far = distance[::every, 0][torch.as_tensor(near)].mean(dim=1) / self.far
         chance, label = chances.max(dim=1)
-        return label, chance * (support / settings.COVERED).clamp_max(1) / (1 + far**settings.STEEPNESS)
+        return label, chance * (support / self.covered).clamp_max(1) / (1 + far**self.steepness)

@@ -13,7 +13,6 @@ from ..._method.family import drops_out
 from ..._method.mapping.reference import Reference
 from ..._method.study import Samples
 from ..._numerics.indicators import Indicators
-from ..reference import describe
 from .route import OldRoute
 
 Document = dict[str, Any]
@@ -38,7 +37,7 @@ def _term(column: Document) -> Document:
     }
 
 
-def _reference(old: Document, first: OldRoute, family: str) -> Document | None:
+def _reference(old: Document, first: OldRoute, family: str) -> Reference | None:
     """Aggregates of the samples that it held, which go."""
     anchors = old.get("anchors")
     if anchors is None:
@@ -55,7 +54,7 @@ def _reference(old: Document, first: OldRoute, family: str) -> Document | None:
     has_floor = old["scale"]["name"] != "log" or floor_of(logs.numpy()) == 0
     genes = [(~old["skipped"]).nonzero()[:, 0]]
     samples = Samples(logs, design, anchors["depth"])[rows]
-    return describe(Reference.of(samples, points[rows], first, genes, family=family, has_floor=has_floor))
+    return Reference.of(samples, points[rows], first, genes, family=family, has_floor=has_floor)
 
 
 def _family(old: Document, first: OldRoute) -> str:
