@@ -9,13 +9,13 @@ environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 __version__ = "0.3.0"
 __all__ = ["Confounded", "Paper", "datasets", "pl", "pp", "read", "tl"]
-_HOMES = {"Confounded": "._estimator", "Paper": "._core.paper", "read": "._io"}
+_HOMES = {"Confounded": "._estimator", "Paper": "._options.paper", "read": "._io"}
 
 if TYPE_CHECKING:
     from . import datasets, pl, pp, tl
-    from ._core.paper import Paper
     from ._estimator import Confounded
     from ._io import read
+    from ._options.paper import Paper
 
 
 def __getattr__(name: str) -> Any:

@@ -11,18 +11,18 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from ._apply.job import Job
-from ._core.columns import as_columns, as_names, in_order_of
-from ._core.design import Design, one_batch, with_unknown_batches
-from ._core.files import PathLike
-from ._core.formula import columns_of, is_formula, terms_of
-from ._core.lazy import as_matrix, is_dask
-from ._core.matrix import check_finite, same_format
-from ._core.memory import check_memory
-from ._core.messages import listed, require
-from ._core.options import Options
-from ._core.paper import Paper
 from ._correction.correction import Correction
 from ._correction.data import Data
+from ._design.columns import as_columns, as_names, in_order_of
+from ._design.design import Design, one_batch, with_unknown_batches
+from ._design.formula import columns_of, is_formula, terms_of
+from ._matrix.lazy import as_matrix, is_dask
+from ._matrix.memory import check_memory
+from ._matrix.values import check_finite, same_format
+from ._options.options import Options
+from ._options.paper import Paper
+from ._runtime.files import PathLike
+from ._runtime.messages import listed, require
 
 
 class Confounded(TransformerMixin, BaseEstimator):

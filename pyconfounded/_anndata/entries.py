@@ -5,8 +5,8 @@ from typing import Any
 from anndata import AnnData
 
 from .. import __version__
-from .._core.messages import listed, log, warn
-from .._core.spelling import arg
+from .._runtime.messages import listed, log, warn
+from .._runtime.spelling import arg
 
 UNS_VERSION = 1
 

@@ -10,16 +10,16 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._core.columns import as_columns, as_names, labels
-from .._core.design import NO_KEY, UNKNOWN, Design, is_missing, one_batch, with_unknown_batches
-from .._core.formula import columns_of, terms_of
-from .._core.lazy import Lazy, as_matrix, is_dask, is_lazy
-from .._core.matrix import Matrix, check_finite, dense_rows
-from .._core.memory import loaded
-from .._core.messages import require
-from .._core.spelling import arg, phrase
+from .._design.columns import as_columns, as_names, labels
+from .._design.design import NO_KEY, UNKNOWN, Design, is_missing, one_batch, with_unknown_batches
+from .._design.formula import columns_of, terms_of
 from .._io.stores import source_files
+from .._matrix.lazy import Lazy, as_matrix, is_dask, is_lazy
+from .._matrix.memory import loaded
+from .._matrix.values import Matrix, check_finite, dense_rows
 from .._numerics import blocks
+from .._runtime.messages import require
+from .._runtime.spelling import arg, phrase
 from .entries import corrections
 
 Names = str | Sequence[str]
@@ -118,7 +118,7 @@ def known_columns(adata: AnnData, names: list[str], batch_key: Names | None) -> 
 
 def protected_matrix(adata: AnnData, protect: Names) -> np.ndarray:
     """Samples x the coded columns."""
-    from .._core.coding import Term  # which imports torch
+    from .._design.coding import Term  # which imports torch
 
     terms = terms_of(protect, adata.obs.columns)
     frame = known_columns(adata, columns_of(terms), None)

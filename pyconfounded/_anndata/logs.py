@@ -4,8 +4,8 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 
-from .._core.matrix import Matrix, dense_rows
-from .._core.scale import Scale
+from .._data.scales import Scale
+from .._matrix.values import Matrix, dense_rows
 from .._method.family import drops_out, telling_rows
 
 

@@ -6,13 +6,13 @@ from typing import Any
 
 from anndata import AnnData
 
-from .._core.columns import as_names
-from .._core.design import NO_KEY, Design
-from .._core.files import PathLike, check_apart
-from .._core.options import Options
-from .._core.spelling import arg
 from .._correction.correction import Correction
+from .._design.columns import as_names
+from .._design.design import NO_KEY, Design
 from .._estimator import Confounded, correction_of
+from .._options.options import Options
+from .._runtime.files import PathLike, check_apart
+from .._runtime.spelling import arg
 from .inputs import design_of, obs_columns
 
 

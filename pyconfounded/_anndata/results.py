@@ -12,18 +12,18 @@ from anndata import AnnData
 
 from .._apply.job import Job
 from .._apply.output import Output
-from .._core.design import Design
-from .._core.files import PathLike, atomic, check_apart
-from .._core.lazy import is_dask
-from .._core.matrix import same_format
-from .._core.memory import check_memory
-from .._core.messages import log, require
-from .._core.sampling import covering_sample
-from .._core.spelling import arg
 from .._correction.correction import Correction
 from .._correction.data import Data
 from .._correction.labelling import label_columns
+from .._data.sampling import covering_sample
+from .._design.design import Design
 from .._io import stores
+from .._matrix.lazy import is_dask
+from .._matrix.memory import check_memory
+from .._matrix.values import same_format
+from .._runtime.files import PathLike, atomic, check_apart
+from .._runtime.messages import log, require
+from .._runtime.spelling import arg
 from .entries import all_slots, announce_losses, check_key, check_not_the_users, record
 from .inputs import copy_of, embedding_of, files_of, matrix_of
 

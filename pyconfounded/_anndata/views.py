@@ -7,14 +7,13 @@ import pandas as pd
 import torch
 from anndata import AnnData
 
-from .._core import profile
-from .._core import scale as scales
-from .._core.columns import as_names, is_continuous, labels
-from .._core.design_checks import check_batches
-from .._core.lazy import as_matrix
-from .._core.matrix import check_finite, dense_rows
-from .._core.messages import require
-from .._core.sampling import covering_sample
+from .._data import profile, scales
+from .._data.sampling import covering_sample
+from .._design.checks import check_batches
+from .._design.columns import as_names, is_continuous, labels
+from .._matrix.lazy import as_matrix
+from .._matrix.values import check_finite, dense_rows
+from .._runtime.messages import require
 from .entries import corrections
 from .inputs import Names, design_of, matrix_of, obs_columns, rows_of
 

@@ -13,9 +13,9 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from .._core.coding import DesignMatrix
-from .._core.matrix import Matrix
-from .._core.upload import Rows, upload
+from .._design.coding import DesignMatrix
+from .._matrix.upload import Rows, upload
+from .._matrix.values import Matrix
 from .._numerics import blocks
 from .._numerics.layout import Layout
 from .._numerics.threads import each

@@ -16,11 +16,11 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 
-from .._core.design import Design
-from .._core.devices import DeviceChoice, to_device
-from .._core.lazy import Lazy, is_dask, stream_blocks
-from .._core.matrix import Matrix, check_finite, in_memory
-from .._core.messages import progress
+from .._design.design import Design
+from .._matrix.lazy import Lazy, is_dask, stream_blocks
+from .._matrix.values import Matrix, check_finite, in_memory
+from .._runtime.devices import DeviceChoice, to_device
+from .._runtime.messages import progress
 
 CONNECT_SECONDS = 15
 

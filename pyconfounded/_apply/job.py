@@ -10,16 +10,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._core.coding import DesignMatrix
-from .._core.design import Design
-from .._core.devices import DeviceChoice, plain_torch
-from .._core.genes import GeneMatch
-from .._core.lazy import Lazy, stream_blocks
-from .._core.matrix import Matrix
-from .._core.messages import progress
-from .._core.model import Model
-from .._core.upload import Rows
+from .._design.coding import DesignMatrix
+from .._design.design import Design
+from .._matrix.genes import GeneMatch
+from .._matrix.lazy import Lazy, stream_blocks
+from .._matrix.upload import Rows
+from .._matrix.values import Matrix
+from .._model import Model
 from .._numerics.layout import Layout
+from .._runtime.devices import DeviceChoice, plain_torch
+from .._runtime.messages import progress
 from . import dask
 from .blocks import block_rows, each_block, row_sets, shrinking
 from .output import Collector, Output

@@ -7,10 +7,10 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from .._core.genes import GeneMatch
-from .._core.matrix import Matrix, stack
-from .._core.model import Block, Model
-from .._core.upload import Rows, stored_places
+from .._matrix.genes import GeneMatch
+from .._matrix.upload import Rows, stored_places
+from .._matrix.values import Matrix, stack
+from .._model import Block, Model
 from .._numerics import blocks
 from .._numerics.layout import DENSE, Layout
 from .._numerics.threads import each

@@ -7,16 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._core.coding import DesignMatrix
-from .._core.design import Design
-from .._core.devices import DeviceChoice, plain_torch, to_device
-from .._core.genes import GeneMatch
-from .._core.lazy import Lazy, read_ahead
-from .._core.matrix import Matrix
-from .._core.messages import progress
+from .._design.coding import DesignMatrix
+from .._design.design import Design
+from .._matrix.genes import GeneMatch
+from .._matrix.lazy import Lazy, read_ahead
+from .._matrix.values import Matrix
 from .._numerics import blocks
 from .._numerics.layout import Layout
 from .._numerics.threads import MAX_THREADS
+from .._runtime.devices import DeviceChoice, plain_torch, to_device
+from .._runtime.messages import progress
 from . import dask
 from .blocks import block_rows, each_block, row_sets
 

@@ -5,8 +5,8 @@ import pandas as pd
 import scipy.linalg
 
 from .. import _rbridge
-from .._core.design import Design
-from .._core.messages import warn
+from .._design.design import Design
+from .._runtime.messages import warn
 
 
 def _full_rank(columns: np.ndarray) -> np.ndarray:
@@ -18,7 +18,7 @@ def _full_rank(columns: np.ndarray) -> np.ndarray:
 
 def covariates_of(design: Design) -> np.ndarray | None:
     """The protected columns as numbers."""
-    from .._core.coding import Term  # which imports torch
+    from .._design.coding import Term  # which imports torch
 
     coded = (Term.fit(term, design.protect)(design.protect) for term in design.terms)
     parts = [_full_rank(table[rows].astype(float)) for table, rows in coded]
@@ -80,7 +80,7 @@ def mmd_resnet(values: np.ndarray, batch: np.ndarray, seed: int) -> np.ndarray:
     import torch
     from sklearn.decomposition import PCA
 
-    from .._core.devices import seeded
+    from .._runtime.devices import seeded
     from .mmd_resnet import calibrate
 
     pca = PCA(max(1, min(37, len(values) // 3, values.shape[1])), random_state=seed)

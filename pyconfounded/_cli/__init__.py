@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
-from .._core.spelling import spoken_in
+from .._runtime.spelling import spoken_in
 from .parser import parse
 from .signals import stoppable
 
@@ -25,7 +25,7 @@ def script() -> NoReturn:
 
 def main(argv: Sequence[str] | None = None, *, own_process: bool = False) -> int:
     args = parse(list(sys.argv[1:] if argv is None else argv))
-    from .._core.memory import memory_named
+    from .._matrix.memory import memory_named
 
     try:
         with (

@@ -5,10 +5,10 @@ from contextlib import ExitStack
 
 from .._anndata.inputs import design_of
 from .._anndata.results import Task
-from .._core.columns import as_names
-from .._core.design import NO_KEY
-from .._core.files import atomic, check_apart
 from .._correction.correction import Correction
+from .._design.columns import as_names
+from .._design.design import NO_KEY
+from .._runtime.files import atomic, check_apart
 from . import files
 
 

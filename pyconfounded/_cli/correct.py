@@ -13,12 +13,12 @@ from .. import pp
 from .._anndata.inputs import design_of
 from .._anndata.results import Task
 from .._anndata.views import groups_of
-from .._core.design import NO_KEY
-from .._core.files import atomic, check_apart
-from .._core.formula import columns_of
-from .._core.paper import Paper
 from .._correction.correction import Correction
+from .._design.design import NO_KEY
+from .._design.formula import columns_of
 from .._io import stores
+from .._options.paper import Paper
+from .._runtime.files import atomic, check_apart
 from . import files
 from .parser import NETWORK
 

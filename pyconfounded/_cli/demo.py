@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 
 from .. import datasets, pp, tl
 from .._anndata.views import views_of
-from .._core.files import atomic
 from .._metrics.variance import indicators, shares
+from .._runtime.files import atomic
 from ..pl import _heatmap, _maps, _style
 
 

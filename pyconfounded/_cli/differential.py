@@ -4,7 +4,7 @@ from argparse import Namespace
 from contextlib import ExitStack
 
 from .. import pl, tl
-from .._core.files import atomic, check_apart
+from .._runtime.files import atomic, check_apart
 from . import files
 
 

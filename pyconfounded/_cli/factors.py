@@ -3,8 +3,8 @@
 from argparse import Namespace
 
 from .. import tl
-from .._core.files import atomic, check_apart
-from .._core.formula import columns_of
+from .._design.formula import columns_of
+from .._runtime.files import atomic, check_apart
 from . import files
 
 

@@ -10,17 +10,17 @@ import scipy.sparse as sp
 from anndata import AnnData
 
 from .._apply.dask import on_cluster
-from .._core.formula import columns_of, is_formula
-from .._core.lazy import is_lazy
-from .._core.matrix import Matrix
-from .._core.messages import listed, require
-from .._core.spelling import arg
+from .._design.formula import columns_of, is_formula
 from .._io import Source, open_source, stores
 from .._io.tables import rewrite
 from .._io.tables.grid import BYTES_PER_CELL, check_size
 from .._io.tables.layout import Roles
 from .._io.tables.sheet import spelt_two_ways
 from .._io.tables.table import Table, ending
+from .._matrix.lazy import is_lazy
+from .._matrix.values import Matrix
+from .._runtime.messages import listed, require
+from .._runtime.spelling import arg
 
 
 def load(args: Namespace, design: Sequence[str | None]) -> Source:

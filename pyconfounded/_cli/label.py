@@ -3,8 +3,8 @@
 from argparse import Namespace
 
 from .. import tl
-from .._core.files import atomic, check_apart, existing
 from .._io import stores
+from .._runtime.files import atomic, check_apart, existing
 
 
 def run(args: Namespace) -> None:

@@ -5,7 +5,7 @@ from argparse import Namespace
 import pandas as pd
 
 from .. import tl
-from .._core.files import atomic, check_apart
+from .._runtime.files import atomic, check_apart
 from . import files
 
 OUTPUTS = ("results.csv", "summary.csv", "coefficients.csv")

@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from .._core.coding import Coding
-from .._core.columns import is_continuous
-from .._core.design import Design
-from .._core.formula import is_formula
-from .._core.matrix import Matrix
-from .._core.messages import listed, log, warn
-from .._core.model import Fit, Model
-from .._core.scale import Scale
-from .._core.spelling import arg, how_to_test, missing_mark
+from .._data.scales import Scale
+from .._design.coding import Coding
+from .._design.columns import is_continuous
+from .._design.design import Design
+from .._design.formula import is_formula
+from .._matrix.values import Matrix
+from .._model import Fit, Model
+from .._runtime.messages import listed, log, warn
+from .._runtime.spelling import arg, how_to_test, missing_mark
 from .data import Data
 
 ASSUMPTIONS = {

@@ -10,23 +10,23 @@ import torch
 
 from .._apply.job import Job
 from .._apply.passes import over_blocks
-from .._core import profile
-from .._core.coding import Coding
-from .._core.design import Design
-from .._core.design_checks import check, check_fitted
-from .._core.devices import choose_device, plain_torch, to_device
-from .._core.files import PathLike
-from .._core.genes import GeneMatch
-from .._core.lazy import stored_count
-from .._core.messages import listed, log, require, warn
-from .._core.model import Fit
-from .._core.options import COMPOSITIONS, Options
-from .._core.sampling import Sample, bulk_sample_size, cell_sample_size, sample_size
-from .._core.scale import Scale
-from .._core.spelling import arg, phrase
+from .._data import profile
+from .._data.sampling import Sample, bulk_sample_size, cell_sample_size, sample_size
+from .._data.scales import Scale
+from .._design.checks import check, check_fitted
+from .._design.coding import Coding
+from .._design.design import Design
+from .._matrix.genes import GeneMatch
+from .._matrix.lazy import stored_count
 from .._method import fit as method
 from .._method.model import ResidualModel
+from .._model import Fit
+from .._options.options import COMPOSITIONS, Options
 from .._paper.model import PaperModel
+from .._runtime.devices import choose_device, plain_torch, to_device
+from .._runtime.files import PathLike
+from .._runtime.messages import listed, log, require, warn
+from .._runtime.spelling import arg, phrase
 from .._store import file
 from . import mapping
 from .announce import announce, announce_adapted, announce_left_out, warn_of_values

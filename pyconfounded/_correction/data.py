@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._core.design import Design
-from .._core.devices import DeviceChoice
-from .._core.lazy import Lazy, is_dask, stored_count
-from .._core.matrix import Matrix
-from .._core.options import Options
-from .._core.sampling import Sample
-from .._core.unlogged import check_logged_alike
+from .._data.sampling import Sample
+from .._data.unlogged import check_logged_alike
+from .._design.design import Design
+from .._matrix.lazy import Lazy, is_dask, stored_count
+from .._matrix.values import Matrix
+from .._options.options import Options
+from .._runtime.devices import DeviceChoice
 
 
 @dataclass

@@ -12,20 +12,20 @@ import torch
 from sklearn.ensemble import RandomForestClassifier
 
 from .._apply.job import Job
-from .._core.columns import labels
-from .._core.design import Design
-from .._core.devices import plain_torch, to_device
-from .._core.genes import GeneMatch
-from .._core.matrix import dense_rows, detected_genes
-from .._core.model import Findings, Fit
-from .._core.options import Options
-from .._core.sampling import Sample, covering_sample
+from .._data.sampling import Sample, covering_sample
+from .._design.columns import labels
+from .._design.design import Design
+from .._matrix.genes import GeneMatch
+from .._matrix.values import dense_rows, detected_genes
 from .._method.model import ResidualModel
 from .._metrics.scores import rank_wins
+from .._model import Findings, Fit
 from .._numerics import blocks
 from .._numerics.pieces import group_means
 from .._numerics.threads import each
+from .._options.options import Options
 from .._paper.model import PaperModel
+from .._runtime.devices import plain_torch, to_device
 
 ROWS = 900
 GENES = 500

@@ -11,13 +11,13 @@ import numpy as np
 import torch
 
 from .._apply.job import Job
-from .._core.devices import to_device
-from .._core.matrix import dense_rows
-from .._core.sampling import Sample, covering_sample
+from .._data.sampling import Sample, covering_sample
+from .._matrix.values import dense_rows
 from .._method.cells.mixture import k_means
 from .._method.model import ResidualModel
 from .._method.settings import CELLS_PER_CLUSTER
 from .._numerics.threads import each
+from .._runtime.devices import to_device
 from .diagnostics import BATCHES, ROWS, detectability
 
 GENES = 2000  # the most variable ones

@@ -5,13 +5,13 @@ import pandas as pd
 import torch
 
 from .._apply.job import Job
-from .._core.columns import labels
-from .._core.devices import plain_torch, to_device
-from .._core.messages import listed, log
-from .._core.sampling import MOST_CELLS, covering_sample
+from .._data.sampling import MOST_CELLS, covering_sample
+from .._design.columns import labels
 from .._method.mapping.labels import FEWEST_OF_A_LABEL, Labeller
 from .._method.model import ResidualModel
 from .._numerics.threads import CPU
+from .._runtime.devices import plain_torch, to_device
+from .._runtime.messages import listed, log
 
 
 def labeller_of(job: Job, column: pd.Series) -> Labeller:

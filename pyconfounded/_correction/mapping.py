@@ -6,17 +6,17 @@ from functools import partial
 import numpy as np
 
 from .._apply.passes import over_blocks
-from .._core.columns import labels
-from .._core.design import Design
-from .._core.devices import DeviceChoice
-from .._core.genes import GeneMatch
-from .._core.lazy import stored_count
-from .._core.model import Fit
-from .._core.options import Options
-from .._core.sampling import Sample, cell_sample_size, sample_size
+from .._data.sampling import Sample, cell_sample_size, sample_size
+from .._design.columns import labels
+from .._design.design import Design
+from .._matrix.genes import GeneMatch
+from .._matrix.lazy import stored_count
 from .._method.mapping import adapt
 from .._method.model import ResidualModel, in_key_order
+from .._model import Fit
 from .._numerics import blocks
+from .._options.options import Options
+from .._runtime.devices import DeviceChoice
 from .data import Data
 
 CHECKED_ROWS = 2000  # of known batches, to see that they are the known ones

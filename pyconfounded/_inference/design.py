@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from .._core.columns import is_continuous, labels, nested
-from .._core.messages import listed
-from .._core.spelling import arg
+from .._design.columns import is_continuous, labels, nested
+from .._runtime.messages import listed
+from .._runtime.spelling import arg
 
 
 def coded(frame: pd.DataFrame) -> np.ndarray:

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import pandas as pd
 from anndata import AnnData
 
-from .._core.columns import as_names
-from .._core.files import PathLike, existing
-from .._core.memory import memory_named
-from .._core.messages import log, require, warn
-from .._core.spelling import arg
+from .._design.columns import as_names
+from .._matrix.memory import memory_named
+from .._runtime.files import PathLike, existing
+from .._runtime.messages import log, require, warn
+from .._runtime.spelling import arg
 from . import stores, tenx
 from .tables.layout import Roles
 from .tables.sheet import Sheet, spelt_two_ways

@@ -17,10 +17,10 @@ import zarr
 from anndata import AnnData, read_h5ad, read_zarr, settings
 from anndata.io import read_elem, sparse_dataset, write_elem
 
-from .._core.files import PathLike, is_zarr
-from .._core.lazy import READ_ERRORS, Lazy, is_dask, is_lazy, stream_blocks
-from .._core.matrix import Matrix
-from .._core.messages import one_line
+from .._matrix.lazy import READ_ERRORS, Lazy, is_dask, is_lazy, stream_blocks
+from .._matrix.values import Matrix
+from .._runtime.files import PathLike, is_zarr
+from .._runtime.messages import one_line
 
 CHUNK_VALUES = 2**18
 _SMALL = ("obs", "var", "obsm", "varm", "obsp", "varp", "uns")

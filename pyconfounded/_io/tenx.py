@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._core.messages import listed, one_line
-from .._core.spelling import arg
+from .._runtime.messages import listed, one_line
+from .._runtime.spelling import arg
 
 
 def _matrix_file(path: Path, genome: str | None) -> Path:

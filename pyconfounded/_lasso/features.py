@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from .._core.columns import is_continuous, labels
-from .._core.matrix import Matrix, dense_rows
-from .._core.messages import quiet
+from .._design.columns import is_continuous, labels
+from .._matrix.values import Matrix, dense_rows
 from .._numerics.blocks import row_blocks
+from .._runtime.messages import quiet
 from .combat import Combat
 
 CORRECTIONS = ("confounded", "combat")

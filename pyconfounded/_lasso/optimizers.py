@@ -91,8 +91,8 @@ def _sgd(values: np.ndarray, labels: np.ndarray, pairs: list[Any], schedule: str
 def _torch(values: np.ndarray, labels: np.ndarray, pairs: list[Any], seed: int, device: str | None) -> list[Fit]:
     import torch
 
-    from .._core.devices import choose_device, plain_torch
     from .._numerics.threads import all_threads
+    from .._runtime.devices import choose_device, plain_torch
     from .grid import descend
 
     start, place = time.perf_counter(), choose_device(device, values.size)

@@ -8,8 +8,8 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from .._core.files import PathLike, atomic
-from .._core.messages import listed
+from .._runtime.files import PathLike, atomic
+from .._runtime.messages import listed
 
 FORMAT, VERSION = "confounded-study", 1
 KEYS = ["target", "optimizer", "seed", "fold"]

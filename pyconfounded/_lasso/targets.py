@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from .._core.columns import label
-from .._core.messages import listed, log
+from .._design.columns import label
+from .._runtime.messages import listed, log
 
 MIN_POSITIVES, MIN_SHARE = 15, 0.05
 _UNKNOWN = ["", "na", "nan", "n/a", "unknown"]

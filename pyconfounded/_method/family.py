@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._core.design import Design
-from .._core.options import Options
+from .._design.design import Design
 from .._numerics.pieces import by_rows, least_positive
+from .._options.options import Options
 from . import settings
 
 

@@ -9,20 +9,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._core.coding import Coding, DesignMatrix
-from .._core.columns import labels
-from .._core.design import Design
-from .._core.lazy import stored_count
-from .._core.matrix import Matrix, dense_rows, detected_genes
-from .._core.messages import warn
-from .._core.model import Findings, Fit
-from .._core.options import Options
-from .._core.sampling import Sample
-from .._core.scale import Scale
-from .._core.spelling import arg
-from .._core.upload import cheap_blocks, upload
+from .._data.sampling import Sample
+from .._data.scales import Scale
+from .._design.coding import Coding, DesignMatrix
+from .._design.columns import labels
+from .._design.design import Design
+from .._matrix.lazy import stored_count
+from .._matrix.upload import cheap_blocks, upload
+from .._matrix.values import Matrix, dense_rows, detected_genes
+from .._model import Findings, Fit
 from .._numerics.layout import Layout
 from .._numerics.threads import each
+from .._options.options import Options
+from .._runtime.messages import warn
+from .._runtime.spelling import arg
 from .absent import absent_genes
 from .bulk.fit import fit_bulk
 from .cells.fit import fit_cells, kinds_of

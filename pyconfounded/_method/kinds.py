@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 import torch
 
-from .._core.coding import Coding, Term
-from .._core.design import Design
-from .._core.devices import plain_torch
-from .._core.options import Options
-from .._core.sampling import Sample
-from .._core.scale import Scale
+from .._data.sampling import Sample
+from .._data.scales import Scale
+from .._design.coding import Coding, Term
+from .._design.design import Design
+from .._options.options import Options
+from .._runtime.devices import plain_torch
 from .bulk.location import fit_location
 from .bulk.profiles import Profiles
 from .family import drops_out

@@ -7,17 +7,17 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from .._core.coding import Coding, DesignMatrix
-from .._core.columns import labels
-from .._core.design import Design
-from .._core.matrix import Matrix
-from .._core.messages import listed
-from .._core.model import Block, squared_change
-from .._core.profile import check_alike
-from .._core.scale import Scale
-from .._core.spelling import phrase
+from .._data.profile import check_alike
+from .._data.scales import Scale
+from .._design.coding import Coding, DesignMatrix
+from .._design.columns import labels
+from .._design.design import Design
+from .._matrix.values import Matrix
+from .._model import Block, squared_change
 from .._numerics.indicators import Indicators
 from .._numerics.layout import DENSE, Layout
+from .._runtime.messages import listed
+from .._runtime.spelling import phrase
 from .basis import Basis
 from .cells.model import CellPart
 from .drift.model import Drift

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._core.coding import DesignMatrix
-from .._core.options import Options
-from .._core.scale import Scale
+from .._data.scales import Scale
+from .._design.coding import DesignMatrix
 from .._numerics import blocks
 from .._numerics.layout import DENSE, Layout
 from .._numerics.pieces import by_blocks
+from .._options.options import Options
 from .basis import Basis
 
 

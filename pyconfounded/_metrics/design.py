@@ -7,7 +7,7 @@ import pandas as pd
 from natsort import natsorted
 from scipy.stats.contingency import association
 
-from .._core.design_checks import UNEVEN
+from .._design.checks import UNEVEN
 
 _ADVICE = {
     "balanced": "The groups are spread about evenly over the batches, so batch and biology can be told apart. Tests "

@@ -6,22 +6,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._core.coding import DesignMatrix
-from .._core.design import Design
-from .._core.devices import seeded
-from .._core.matrix import Matrix, dense_rows
-from .._core.messages import progress, warn
-from .._core.model import Block, Findings, Fit, constant_genes, squared_change
-from .._core.options import Options
-from .._core.paper import Paper
-from .._core.profile import check_alike
-from .._core.sampling import Sample
-from .._core.scale import Scale
-from .._core.spelling import arg
+from .._data.profile import check_alike
+from .._data.sampling import Sample
+from .._data.scales import Scale
+from .._design.coding import DesignMatrix
+from .._design.design import Design
+from .._matrix.values import Matrix, dense_rows
+from .._model import Block, Findings, Fit, constant_genes, squared_change
 from .._numerics import draws
 from .._numerics.layout import DENSE, Layout
 from .._numerics.normal import normal_quantile
 from .._numerics.threads import all_threads
+from .._options.options import Options
+from .._options.paper import Paper
+from .._runtime.devices import seeded
+from .._runtime.messages import progress, warn
+from .._runtime.spelling import arg
 from .network import Network, train
 
 DRAW_STEPS = 7  # a row's draw is keyed on its values, coarsened to this many steps

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, one_hot
 
-from .._core.paper import Paper
+from .._options.paper import Paper
 
 AE_WIDTH = 500
 DISC_WIDTH = 256

@@ -5,9 +5,9 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from .._core.messages import log
-from .._core.spelling import spoken_in
 from .._rbridge import use_host
+from .._runtime.messages import log
+from .._runtime.spelling import spoken_in
 from . import correction, evaluation, inference, study
 from .convert import plain
 

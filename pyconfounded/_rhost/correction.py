@@ -8,10 +8,10 @@ from anndata import AnnData
 from .. import datasets, pp
 from .._anndata.inputs import design_of
 from .._anndata.results import Task
-from .._core.messages import require
-from .._core.options import Options
-from .._core.paper import Paper
 from .._correction.correction import Correction
+from .._options.options import Options
+from .._options.paper import Paper
+from .._runtime.messages import require
 from .convert import annotated, for_r
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from .. import tl
-from .._core.formula import columns_of
+from .._design.formula import columns_of
 from .convert import annotated, frame
 
 

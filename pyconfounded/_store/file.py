@@ -11,12 +11,12 @@ from safetensors import safe_open
 from safetensors.torch import save as serialise
 from torch import Tensor
 
-from .._core.columns import as_names
-from .._core.devices import to_device
-from .._core.files import PathLike, atomic
-from .._core.messages import one_line
-from .._core.options import Options
-from .._core.paper import Paper
+from .._design.columns import as_names
+from .._options.options import Options
+from .._options.paper import Paper
+from .._runtime.devices import to_device
+from .._runtime.files import PathLike, atomic
+from .._runtime.messages import one_line
 from . import schema
 from .entries import TEXT, Context, Maybe, Several, Value, expect
 from .frozen import format_1, format_2, format_3

@@ -6,10 +6,9 @@ keys, P protected columns, R removed ones, C clusters, K dimensions of the state
 
 import torch
 
-from .._core.coding import Coding, Term
-from .._core.paper import Paper
-from .._core.profile import Profile
-from .._core.scale import Scale
+from .._data.profile import Profile
+from .._data.scales import Scale
+from .._design.coding import Coding, Term
 from .._method.basis import Basis
 from .._method.bulk.model import BulkPart, KeyEffect
 from .._method.cells.adversary import Mover
@@ -30,6 +29,7 @@ from .._method.mapping.labels import Labeller
 from .._method.mapping.reference import Reference
 from .._method.model import ResidualModel
 from .._numerics.blocks import TILE
+from .._options.paper import Paper
 from .._paper.model import PaperModel
 from .entries import (
     BOUND,

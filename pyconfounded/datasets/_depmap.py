@@ -6,8 +6,8 @@ import pandas as pd
 from anndata import AnnData
 
 from .._anndata.inputs import Names
-from .._core.columns import as_names
-from .._core.files import PathLike
+from .._design.columns import as_names
+from .._runtime.files import PathLike
 from ._files import cohort, column_of, download, joined, numbers, read_labels, read_table
 
 EXPRESSION = ("CCLE_expression.csv", "https://ndownloader.figshare.com/files/34989919", None)

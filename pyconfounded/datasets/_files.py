@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._core.files import PathLike, existing
-from .._core.messages import listed, log, warn
 from .._io.tables.table import read_grid
 from .._lasso.targets import in_valid_groups
+from .._runtime.files import PathLike, existing
+from .._runtime.messages import listed, log, warn
 
 
 def download(name: str, address: str, sha256: str | None, cache: PathLike | None) -> Path:

@@ -5,7 +5,7 @@ import pandas as pd
 import scipy.sparse as sp
 from anndata import AnnData
 
-from .._core.messages import require
+from .._runtime.messages import require
 
 
 def simulate(

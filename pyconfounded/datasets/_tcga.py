@@ -5,8 +5,8 @@ import pandas as pd
 from anndata import AnnData
 
 from .._anndata.inputs import Names
-from .._core.columns import as_names
-from .._core.files import PathLike
+from .._design.columns import as_names
+from .._runtime.files import PathLike
 from ._files import cohort, column_of, download, joined, numbers, read_labels, read_table
 
 _TABLES = "https://github.com/greenelab/pancancer/raw/2a0683b68017fb226f4053e63415e4356191734f/data/"

@@ -10,9 +10,9 @@ from anndata import AnnData
 from .._anndata.entries import corrections
 from .._anndata.inputs import Names, design_of, matrix_of
 from .._anndata.views import RAW, views_of
-from .._core.columns import as_names
-from .._core.matrix import dense_rows
-from .._core.messages import require
+from .._design.columns import as_names
+from .._matrix.values import dense_rows
+from .._runtime.messages import require
 from ._style import PALETTE, colours, grid, in_order, text
 
 _PANELS = {

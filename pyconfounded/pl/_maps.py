@@ -9,7 +9,7 @@ from sklearn.manifold import TSNE
 
 from .._anndata.inputs import Names
 from .._anndata.views import Views, views_of
-from .._core.columns import as_names
+from .._design.columns import as_names
 from .._metrics.scores import leading_components
 from ._style import grid, scatter, text
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from .._core.messages import require
+from .._runtime.messages import require
 from ._style import PALETTE, grid, text
 
 LABELLED = 5

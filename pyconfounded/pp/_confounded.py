@@ -9,14 +9,14 @@ import pandas as pd
 from anndata import AnnData
 
 from .._anndata.inputs import Names, check_annotated, design_of, feature_kinds, obs_columns
-from .._core.columns import as_names, nested
-from .._core.design import Design
-from .._core.files import PathLike
-from .._core.memory import check_memory
-from .._core.messages import listed, require, warn
-from .._core.options import Options
-from .._core.paper import Paper
-from .._core.spelling import arg
+from .._design.columns import as_names, nested
+from .._design.design import Design
+from .._matrix.memory import check_memory
+from .._options.options import Options
+from .._options.paper import Paper
+from .._runtime.files import PathLike
+from .._runtime.messages import listed, require, warn
+from .._runtime.spelling import arg
 
 
 def _warn_of_nested_columns(obs: pd.DataFrame, design: Design) -> None:

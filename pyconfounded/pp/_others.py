@@ -14,10 +14,10 @@ from .. import _rbridge
 from .._anndata.entries import announce_losses, check_key, record
 from .._anndata.inputs import Names, copy_of, design_of, matrix_of
 from .._baselines import methods as baselines
-from .._core.design_checks import check
-from .._core.memory import check_memory
-from .._core.messages import warn
-from .._core.spelling import arg
+from .._design.checks import check
+from .._matrix.memory import check_memory
+from .._runtime.messages import warn
+from .._runtime.spelling import arg
 
 Method = Callable[[np.ndarray, np.ndarray, np.ndarray | None], np.ndarray]
 _SHARED = """

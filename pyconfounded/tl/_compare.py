@@ -18,17 +18,16 @@ from .._anndata.inputs import Names, design_of, matrix_of
 from .._anndata.logs import log2_values
 from .._anndata.views import RAW, groups_of, views_of
 from .._baselines import methods as baselines
-from .._core import profile
-from .._core import scale as scales
-from .._core.columns import as_names
-from .._core.design_checks import check
-from .._core.lazy import as_matrix
-from .._core.matrix import check_finite, dense_rows
-from .._core.memory import check_memory
-from .._core.messages import listed, log, require, warn
-from .._core.paper import Paper
-from .._core.spelling import arg
+from .._data import profile, scales
+from .._design.checks import check
+from .._design.columns import as_names
+from .._matrix.lazy import as_matrix
+from .._matrix.memory import check_memory
+from .._matrix.values import check_finite, dense_rows
 from .._metrics.scores import leading_components
+from .._options.paper import Paper
+from .._runtime.messages import listed, log, require, warn
+from .._runtime.spelling import arg
 from ..pp import _others
 from ._evaluate import SAMPLES, scores_of
 

@@ -11,14 +11,14 @@ from scipy.stats import false_discovery_control
 
 from .._anndata.inputs import Names, check_raw, known_columns, matrix_of, obs_columns
 from .._anndata.logs import is_cells, log2_values
-from .._core import profile
-from .._core.columns import as_names, is_continuous, label, labels
-from .._core.matrix import Matrix
-from .._core.messages import listed, log, require, warn
-from .._core.spelling import arg
+from .._data import profile
+from .._design.columns import as_names, is_continuous, label, labels
 from .._inference.counts import count_tests
 from .._inference.design import Contrast, Plan
 from .._inference.linear import Tests, moderated_tests
+from .._matrix.values import Matrix
+from .._runtime.messages import listed, log, require, warn
+from .._runtime.spelling import arg
 
 FEWEST_CELLS = 10  # of a sample in a group
 

@@ -9,11 +9,11 @@ from anndata import AnnData
 
 from .._anndata.inputs import Names, design_of
 from .._anndata.views import RAW, Views, groups_of, views_of
-from .._core.columns import cross_table
-from .._core.design_checks import check_batches
-from .._core.messages import listed, warn
+from .._design.checks import check_batches
+from .._design.columns import cross_table
 from .._method.kinds import holds_same_kinds
 from .._metrics import design, harm, scores
+from .._runtime.messages import listed, warn
 
 SAMPLES, FEWEST_SAMPLES = 2000, 4
 CLASSIFIED_VALUES = 2**22

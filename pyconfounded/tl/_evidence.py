@@ -9,8 +9,8 @@ from anndata import AnnData
 from sklearn.cluster import KMeans
 
 from .._anndata.views import RAW, Views
-from .._core.columns import is_continuous, labels
-from .._core.design import Design
+from .._design.columns import is_continuous, labels
+from .._design.design import Design
 from .._metrics import samples, variance
 from .._metrics.mixing import by_type
 from .._metrics.permutation import BatchTest, batch_test

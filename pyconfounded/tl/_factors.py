@@ -10,14 +10,14 @@ from scipy import stats
 from .._anndata.entries import entry_of, record
 from .._anndata.inputs import Names, known_columns, matrix_of, protected_matrix
 from .._anndata.logs import is_cells, log2_values
-from .._core import profile
-from .._core.columns import as_names
-from .._core.memory import check_memory
-from .._core.messages import listed, log, require
-from .._core.options import gene_mask
-from .._core.spelling import arg
+from .._data import profile
+from .._design.columns import as_names
 from .._inference.design import coded, independent
 from .._inference.factors import find_factors
+from .._matrix.memory import check_memory
+from .._options.options import gene_mask
+from .._runtime.messages import listed, log, require
+from .._runtime.spelling import arg
 
 KEY = "factors"
 LEAST_MEAN_COUNT = 5

@@ -14,18 +14,18 @@ from joblib import Parallel, delayed, effective_n_jobs
 from .. import __version__, _rbridge
 from .._anndata.entries import entry_of
 from .._anndata.inputs import Names, matrix_of, obs_columns
-from .._core.columns import as_names, labels
-from .._core.design import Design
-from .._core.design_checks import check_batches
-from .._core.files import PathLike
-from .._core.formula import columns_of
-from .._core.matrix import stored_values
-from .._core.messages import listed, log, progress, require, warn
-from .._core.spelling import arg
+from .._design.checks import check_batches
+from .._design.columns import as_names, labels
+from .._design.design import Design
+from .._design.formula import columns_of
 from .._lasso import fold, targets
 from .._lasso.features import CORRECTIONS, Samples
 from .._lasso.optimizers import OPTIMIZERS
 from .._lasso.store import KEYS, Store
+from .._matrix.values import stored_values
+from .._runtime.files import PathLike
+from .._runtime.messages import listed, log, progress, require, warn
+from .._runtime.spelling import arg
 
 BYTES_PER_VALUE = 24  # of one fit at a time, most of it liblinear's two copies of the training half
 
@@ -99,7 +99,7 @@ def _device(asked: str | None, optimizers: list[str], values: int) -> str:
     """Unasked, a GPU is taken for the torch grid alone, as the other optimizers gain more from the CPU's cores."""
     if asked is None and optimizers != ["torch"]:
         return "cpu"
-    from .._core.devices import choose_device
+    from .._runtime.devices import choose_device
 
     return str(choose_device(asked, values))
 

@@ -8,10 +8,10 @@ import pandas as pd
 from anndata import AnnData
 from scipy.special import expit
 
-from .._core.messages import listed, require
-from .._core.spelling import missing_mark
 from .._lasso import optimizers
 from .._lasso.features import Features
+from .._runtime.messages import listed, require
+from .._runtime.spelling import missing_mark
 from ._lasso import check_complete, of_target, samples_of, truth_of
 
 

@@ -21,12 +21,12 @@ from .._anndata.entries import corrections, entry_of
 from .._anndata.inputs import Names, design_of, files_of, matrix_of, rows_of
 from .._anndata.logs import is_cells
 from .._anndata.views import RAW, groups_of, sample_rows, views_of
-from .._core import profile
-from .._core.columns import as_names, labels
-from .._core.files import PathLike, atomic, check_apart, check_writable
-from .._core.matrix import dense_rows
-from .._core.messages import listed, warn
+from .._data import profile
+from .._design.columns import as_names, labels
+from .._matrix.values import dense_rows
 from .._metrics.harm import LIMITS
+from .._runtime.files import PathLike, atomic, check_apart, check_writable
+from .._runtime.messages import listed, warn
 from ..pl import _heatmap, _maps
 from ..pl._style import grid
 from ._compare import Methods, named_methods, run_and_score

@@ -10,13 +10,13 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from .._anndata.entries import entry_of
 from .._anndata.inputs import check_annotated, embedding_of, matrix_of, obs_columns
-from .._core.columns import labels
-from .._core.matrix import Matrix, dense_rows
-from .._core.messages import listed, log
-from .._core.scale import Scale
-from .._core.spelling import phrase
+from .._data.scales import Scale
+from .._design.columns import labels
+from .._matrix.values import Matrix, dense_rows
 from .._metrics import novelty
 from .._numerics.blocks import row_blocks
+from .._runtime.messages import listed, log
+from .._runtime.spelling import phrase
 
 SAMPLES = 4000  # of the query, on which novelty is measured; the others take it from their neighbours
 REFERENCE_SAMPLES = 20_000

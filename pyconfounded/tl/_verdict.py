@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import pandas as pd
 
 from .._anndata.views import RAW
-from .._core.messages import listed
-from .._core.spelling import arg, how_to_test, phrase
 from .._metrics.permutation import LEVEL, BatchTest
+from .._runtime.messages import listed
+from .._runtime.spelling import arg, how_to_test, phrase
 from ._evidence import Evidence
 
 CLEAR_LEAK = 0.3

@@ -7,7 +7,7 @@ from helpers import annotated, corrected, correlated, difference, loss, slope
 
 import pyconfounded as pc
 from pyconfounded import _rbridge
-from pyconfounded._method.bulk.moderation import moderated
+from pyconfounded._stats.moderation import moderated
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*spread unevenly")
 

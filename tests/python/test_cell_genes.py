@@ -6,7 +6,7 @@ import torch
 from helpers import annotated, corrected, dense, log_normalised, loss, profile_gap, types
 
 import pyconfounded as pc
-from pyconfounded._core import sampling
+from pyconfounded._data import sampling
 from pyconfounded._method.cells.shrinkage import shrunk_ambient
 
 

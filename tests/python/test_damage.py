@@ -9,7 +9,7 @@ import pytest
 
 import pyconfounded as pc
 from pyconfounded._cli import main
-from pyconfounded._core import memory
+from pyconfounded._matrix import memory
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has these limits")
 

@@ -18,7 +18,7 @@ from sklearn.pipeline import make_pipeline
 
 import pyconfounded as pc
 from pyconfounded._apply import job
-from pyconfounded._core import sampling
+from pyconfounded._data import sampling
 
 
 @pytest.mark.parametrize("kind", ["bulk", "cells", "counts"])

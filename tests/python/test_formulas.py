@@ -8,7 +8,7 @@ from helpers import annotated, corrected, correlated, loss
 
 import pyconfounded as pc
 from pyconfounded._cli import main
-from pyconfounded._core.coding import Term
+from pyconfounded._design.coding import Term
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*spread unevenly")
 

@@ -11,10 +11,10 @@ from helpers import annotated, corrected, error, log_normalised, types
 
 import pyconfounded as pc
 from pyconfounded._apply import blocks
-from pyconfounded._core.devices import WORTH_A_GPU, choose_device
-from pyconfounded._core.upload import upload
 from pyconfounded._correction.correction import Correction
 from pyconfounded._lasso import optimizers
+from pyconfounded._matrix.upload import upload
+from pyconfounded._runtime.devices import WORTH_A_GPU, choose_device
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 

@@ -9,7 +9,7 @@ import pytest
 from helpers import corrected
 
 import pyconfounded as pc
-from pyconfounded._core.spelling import arg, spoken_in
+from pyconfounded._runtime.spelling import arg, spoken_in
 
 
 def in_dask(path):

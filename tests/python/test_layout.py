@@ -6,7 +6,7 @@ import scipy.sparse as sp
 import torch
 from helpers import corrected
 
-from pyconfounded._core.upload import upload
+from pyconfounded._matrix.upload import upload
 from pyconfounded._method.cells import genes
 from pyconfounded._method.cells.runs import Runs
 from pyconfounded._numerics import draws

@@ -7,8 +7,8 @@ from helpers import annotated, corrected
 from safetensors.numpy import load_file
 
 import pyconfounded as pc
-from pyconfounded._core.coding import Coding
-from pyconfounded._core.design import Design
+from pyconfounded._design.coding import Coding
+from pyconfounded._design.design import Design
 
 GENES = 300
 pytestmark = pytest.mark.filterwarnings("ignore:.*(lie far from|spread unevenly|share too little)")

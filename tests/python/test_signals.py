@@ -11,12 +11,12 @@ import pytest
 import zarr
 
 from pyconfounded._cli.signals import STOPS, stoppable
-from pyconfounded._core.files import atomic
+from pyconfounded._runtime.files import atomic
 
 PROGRAM = """
 import runpy, signal, threading
 from pyconfounded._cli import apply
-from pyconfounded._core.files import atomic
+from pyconfounded._runtime.files import atomic
 
 def run(args):
     with atomic("out.zarr") as scratch:

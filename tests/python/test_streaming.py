@@ -22,11 +22,12 @@ import pyconfounded as pc
 from pyconfounded._anndata.inputs import design_of
 from pyconfounded._apply import dask, job
 from pyconfounded._cli import main
-from pyconfounded._core import lazy, sampling
 from pyconfounded._correction.correction import Correction
 from pyconfounded._correction.data import Data
+from pyconfounded._data import sampling
 from pyconfounded._io import stores
 from pyconfounded._io.stores import open_matrix
+from pyconfounded._matrix import lazy
 from pyconfounded._numerics import blocks
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*[Zz]arr")

@@ -12,8 +12,8 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 import pyarrow as pa
 
-from ..._core.messages import listed, require, warn
-from ..._core.spelling import arg
+from ..._runtime.messages import listed, require, warn
+from ..._runtime.spelling import arg
 from .grid import HEAD_ROWS, Grid, check_size, find_header
 
 MAX_ROWS, MAX_COLUMNS = 1_048_576, 16_384

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..._core.memory import free_memory
+from ..._matrix.memory import free_memory
 
 MEMORY_PER_BYTE = 8  # a table's text is held with its cells, its numbers and their correction
 BYTES_PER_CELL = 12  # of text, for a table that is stored otherwise

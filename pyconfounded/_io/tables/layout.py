@@ -11,8 +11,8 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
-from ..._core.messages import listed, require, warn
-from ..._core.spelling import arg
+from ..._runtime.messages import listed, require, warn
+from ..._runtime.spelling import arg
 from . import likeness
 from .grid import Grid
 from .numbers import BLANK, COMMA, MISSING, ODD, PLAIN, POINT, TEXT, Numbers

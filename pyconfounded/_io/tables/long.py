@@ -6,9 +6,9 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from ..._core.columns import nested
-from ..._core.messages import require
-from ..._core.spelling import arg
+from ..._design.columns import nested
+from ..._runtime.messages import require
+from ..._runtime.spelling import arg
 from .grid import Grid
 from .numbers import TEXT, Numbers
 

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pac
 
-from ..._core.spelling import arg
+from ..._runtime.spelling import arg
 from .grid import Grid
 
 PLAIN, POINT, COMMA, MISSING, BLANK, TEXT, ODD = range(7)  # the last is text like a number, as 1,204.5

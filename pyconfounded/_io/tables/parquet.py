@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..._core.messages import one_line
+from ..._runtime.messages import one_line
 from .grid import BYTES_PER_CELL, Grid, check_size
 
 

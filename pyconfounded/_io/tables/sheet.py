@@ -8,8 +8,8 @@ from difflib import SequenceMatcher, get_close_matches
 import numpy as np
 import pandas as pd
 
-from ..._core.columns import label
-from ..._core.messages import listed, log, warn
+from ..._design.columns import label
+from ..._runtime.messages import listed, log, warn
 from .grid import Grid
 from .layout import among
 from .numbers import BLANK, Numbers

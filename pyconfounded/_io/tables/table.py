@@ -12,8 +12,8 @@ import pandas as pd
 import pyarrow as pa
 from anndata import AnnData
 
-from ..._core.messages import listed, log
-from ..._core.spelling import arg
+from ..._runtime.messages import listed, log
+from ..._runtime.spelling import arg
 from . import excel, long, numbers, parquet, standards, text
 from .grid import Grid
 from .layout import Layout, Roles, Survey, check_gene_names

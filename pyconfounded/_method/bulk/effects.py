@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..._core.coding import DesignMatrix
+from ..._design.coding import DesignMatrix
 from ..._numerics.linalg import eye
 from ..target import Target
 from .least_squares import LeastSquares, Whitening

@@ -7,17 +7,17 @@ from functools import reduce
 import torch
 from torch import Tensor
 
-from ..._core.model import Findings
+from ..._model import Findings
 from ..._numerics import blocks
 from ..._numerics.linalg import eye, gram_inverse, principal_axes, product
 from ..._numerics.pieces import by_columns, group_means
 from ..._numerics.threads import each
 from .. import settings
 from ..basis import Basis
+from ..floor import floors_of
 from ..privacy import blended
 from ..study import Study
 from . import spread
-from .floor import floors_of
 from .location import Location, fit_location
 from .model import BulkPart, KeyEffect, reshaped
 from .noise import trend_basis

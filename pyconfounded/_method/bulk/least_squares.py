@@ -8,8 +8,8 @@ from torch import Tensor
 
 from ..._numerics.linalg import eye
 from ..._numerics.pieces import group_means
+from ..._stats.moderation import moderated
 from ..target import Target
-from .moderation import moderated
 from .profiles import Profiles, Strip
 
 FILL_ROUNDS = 12

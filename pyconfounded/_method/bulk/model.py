@@ -13,12 +13,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._core.coding import DesignMatrix
+from ..._design.coding import DesignMatrix
 from ..._numerics import blocks
 from ..._numerics.pieces import by_runs, tiled_product
 from ..basis import Basis
+from ..floor import floors_of, moved_above
 from ..study import Corrected, Samples
-from .floor import floors_of, moved_above
 
 
 @dataclass

@@ -7,9 +7,9 @@ from sklearn.isotonic import isotonic_regression
 from torch import Tensor
 
 from ..._numerics.pieces import by_columns, sum_over_columns
+from ..._stats.moderation import moderated
 from .. import settings
 from .least_squares import LeastSquares
-from .moderation import moderated
 from .profiles import Profiles, Strip
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..._numerics.pieces import group_means
 from .. import settings
-from .floor import response
+from ..floor import response
 
 
 @dataclass

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from ..._core.coding import DesignMatrix
+from ..._design.coding import DesignMatrix
 from ..._numerics import blocks
 from ..._numerics.pieces import by_columns, group_means, sum_over_columns
 from .. import settings
 from ..absent import absent_genes
+from ..floor import floors_of
 from ..study import Study
-from .floor import floors_of
 from .on_off import OnOff
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..._core.model import Findings, SplitCluster
+from ..._model import Findings, SplitCluster
 from ..._numerics.pieces import group_means
 from .. import settings
 from ..target import Target

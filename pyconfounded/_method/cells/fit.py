@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..._core.coding import DesignMatrix
-from ..._core.model import Findings
+from ..._design.coding import DesignMatrix
+from ..._model import Findings
 from ..._numerics.linalg import eye
 from ..._numerics.pieces import by_blocks
 from ..._numerics.threads import each

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._core.coding import DesignMatrix
+from ..._design.coding import DesignMatrix
 from ..._numerics import blocks
 from ..._numerics.layout import Layout, Stored
 from ..._numerics.pieces import by_blocks, tiled_product

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from ..._core.coding import DesignMatrix
+from ..._design.coding import DesignMatrix
 from ..._numerics.layout import Stored
 from ..._numerics.linalg import eye
 from .. import settings

@@ -8,7 +8,7 @@ from torch.nn.functional import one_hot
 
 from ..._numerics.linalg import gram_inverse, principal_axes
 from .. import settings
-from ..bulk.floor import floors_of
+from ..floor import floors_of
 from ..study import Study
 from . import curves
 from .model import Drift, Technical, cosines

@@ -12,9 +12,9 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from ..._core.coding import DesignMatrix
+from ..._design.coding import DesignMatrix
 from ..._numerics.pieces import tiled_product
-from ..bulk.floor import floors_of, moved_above
+from ..floor import floors_of, moved_above
 from ..study import Samples, combination_of
 
 

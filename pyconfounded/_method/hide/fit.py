@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._core.model import Findings
-from ..._core.sampling import FEWEST_ROWS, FIT_VALUES, covering_sample
+from ..._data.sampling import FEWEST_ROWS, FIT_VALUES, covering_sample
+from ..._model import Findings
 from ..._numerics import blocks
 from ..._numerics.pieces import by_blocks, by_columns
 from ..absent import absent_genes

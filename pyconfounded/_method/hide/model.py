@@ -9,7 +9,7 @@ from ..._numerics import blocks
 from ..._numerics.pieces import by_blocks
 from ..._numerics.tables import look_up
 from ..basis import Basis
-from ..bulk.floor import floors_of
+from ..floor import floors_of
 from ..study import Corrected, Samples, combination_of
 from .hurdle import Hurdle, Placed
 from .networks import Network

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
-from ..._core.coding import DesignMatrix
+from ..._design.coding import DesignMatrix
 from ..._numerics import draws
 from ..._numerics.linalg import ridge
 from ..._numerics.pieces import group_means, tiled_product

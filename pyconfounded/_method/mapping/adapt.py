@@ -6,12 +6,12 @@ from functools import partial
 import numpy as np
 import torch
 
-from ..._core.floors import floor_of
-from ..._core.genes import GeneMatch
-from ..._core.model import Fit
-from ..._core.options import Options
-from ..._core.sampling import Sample
-from ..._core.upload import upload
+from ..._data.floors import floor_of
+from ..._data.sampling import Sample
+from ..._matrix.genes import GeneMatch
+from ..._matrix.upload import upload
+from ..._model import Fit
+from ..._options.options import Options
 from ..cells.model import CellPart
 from ..drift.fit import without_drift
 from ..fit import Pass, study_of

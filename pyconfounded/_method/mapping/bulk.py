@@ -16,12 +16,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ..._core.model import Findings
+from ..._model import Findings
 from ..._numerics.linalg import eye, gram_inverse
+from ..._stats.moderation import moderated
 from .. import settings
 from ..basis import Basis
 from ..bulk.model import BulkPart, KeyEffect
-from ..bulk.moderation import moderated
 from ..bulk.noise import Noise, trend_basis
 from ..privacy import is_one_samples
 from ..study import Samples, Study

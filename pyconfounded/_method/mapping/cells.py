@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
-from ..._core.coding import DesignMatrix
-from ..._core.model import Findings
+from ..._design.coding import DesignMatrix
+from ..._model import Findings
 from ..._numerics.linalg import gram_inverse, matrix_power
 from ..._numerics.normal import normal
 from ..._numerics.pieces import by_blocks, group_means

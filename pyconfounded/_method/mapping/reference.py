@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..._core.coding import DesignMatrix
-from ..._core.leverage import bounded_rows
+from ..._design.coding import DesignMatrix
+from ..._design.leverage import bounded_rows
 from ..._numerics.pieces import group_means
 from .. import settings
 from ..bulk.model import BulkPart

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ..._core.profile import Profile
+from ..._data.profile import Profile
 
 # Each class's kind, and those of its fields that have another name as entries.
 _KINDS: dict[str, tuple[str, dict[str, str]]] = {

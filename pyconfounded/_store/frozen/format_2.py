@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch.nn.functional import pad
 
-from ..._core.coding import DesignMatrix
-from ..._core.floors import floor_of
-from ..._core.leverage import bounded_rows
+from ..._data.floors import floor_of
+from ..._design.coding import DesignMatrix
+from ..._design.leverage import bounded_rows
 from ..._method.family import drops_out
 from ..._method.mapping.reference import Reference
 from ..._method.study import Samples

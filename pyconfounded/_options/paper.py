@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
-from .spelling import arg
+from .._runtime.spelling import arg
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,9 +8,9 @@ from math import gcd
 import numpy as np
 import scipy.sparse as sp
 
+from .._matrix.values import Matrix, dense_rows
 from .._numerics import blocks
-from .matrix import Matrix, dense_rows
-from .spelling import arg
+from .._runtime.spelling import arg
 
 SCALES = ("auto", "counts", "log", "linear", "fraction")
 LARGEST_LOG = 50.0

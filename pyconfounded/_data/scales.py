@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._matrix.values import Matrix, row_totals
 from .._numerics import draws
 from .._numerics.layout import DENSE, Layout, Stored
 from . import floors
-from .matrix import Matrix, row_totals
 from .profile import Profile, row_total, seen_values
 
 

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .._runtime.messages import one_line
 from .columns import as_names
 from .expressions import Interpreter, columns_in
-from .messages import one_line
 
 LONGEST = 10_000  # characters
 MOST_TERMS = 10_000  # and columns of interactions

@@ -8,8 +8,8 @@ import pandas as pd
 import scipy.sparse as sp
 
 from .._numerics import blocks
-from .messages import listed
-from .spelling import missing_mark
+from .._runtime.messages import listed
+from .._runtime.spelling import missing_mark
 
 Matrix = Any  # a 2-d numpy array or a scipy CSR matrix or array; or, where a function says so, a `Lazy`
 LARGEST = 1e15  # its square still fits in float32, with room for sums

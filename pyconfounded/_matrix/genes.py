@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from .matrix import Matrix, in_memory
-from .messages import listed
+from .._runtime.messages import listed
+from .values import Matrix, in_memory
 
 LEAST_SHARE = 0.5  # of a model's genes; with fewer, the names are most likely of another kind
 

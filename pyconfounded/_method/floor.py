@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from ..._core.floors import PILE
+from .._data.floors import PILE
 
 
 def floors_of(logs: Tensor, *, has_floor: bool) -> Tensor:

@@ -12,8 +12,8 @@ import pandas as pd
 import scipy.sparse as sp
 
 from .._numerics import blocks
-from .matrix import Matrix, check_finite, in_memory, stack
-from .messages import one_line
+from .._runtime.messages import one_line
+from .values import Matrix, check_finite, in_memory, stack
 
 READ_ERRORS = OSError, RuntimeError, EOFError, zlib.error  # of h5py, and of Zarr's codecs
 SEEK_VALUES = 5000  # are read in the time that it takes to find one row

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
+from .._design.design import Design
+from .._matrix.lazy import Lazy
+from .._matrix.values import Matrix
 from .._numerics import blocks
-from .design import Design
-from .lazy import Lazy
-from .matrix import Matrix
 
 FIT_ROWS = 16_000
 FIT_ROWS_PER_BATCH = 80

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .columns import as_names, label
-from .design import Design
-from .formula import is_formula
-from .messages import require
+from .._data.profile import SCALES
+from .._design.columns import as_names, label
+from .._design.design import Design
+from .._design.formula import is_formula
+from .._runtime.messages import require
+from .._runtime.spelling import arg
 from .paper import Paper
-from .profile import SCALES
-from .spelling import arg
 
 METHODS = ("residual", "paper")
 COMPOSITIONS = ("auto", "same", "different")

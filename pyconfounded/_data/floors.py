@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .matrix import Matrix
+from .._matrix.values import Matrix
 from .profile import LEAST_INTENSITY, STRAY, least_value, some_rows
 
 SEEN_VALUES = 2**22

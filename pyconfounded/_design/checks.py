@@ -3,10 +3,10 @@
 import pandas as pd
 from scipy.stats.contingency import association, chi2_contingency
 
+from .._runtime.messages import listed, require, warn
+from .._runtime.spelling import arg, how_to_test
 from .columns import cross_table, is_continuous, label, labels, nested
 from .design import NO_KEY, UNKNOWN, Design
-from .messages import listed, require, warn
-from .spelling import arg, how_to_test
 
 UNEVEN = 0.3  # Cramér's V, or a correlation ratio, from which a protected column counts as unevenly spread
 CODED_GROUPS = 6  # up to this many consecutive whole numbers may well be codes

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .messages import listed, warn
-from .spelling import arg
+from .._runtime.messages import listed, warn
+from .._runtime.spelling import arg
 
 
 def as_names(names: Any) -> list[str]:

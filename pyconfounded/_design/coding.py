@@ -11,15 +11,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
+from .._matrix.values import LARGEST
 from .._numerics.indicators import Indicators
+from .._runtime.devices import to_device
+from .._runtime.messages import listed, one_line
+from .._runtime.spelling import arg
 from .columns import is_continuous, labels
 from .design import Design
-from .devices import to_device
 from .formula import Formula, is_formula
 from .leverage import bounded_rows
-from .matrix import LARGEST
-from .messages import listed, one_line
-from .spelling import arg
 
 UNNAMED = ""  # the level of all groups of one sample, whose names would tell of a person
 

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from .matrix import Matrix
-from .messages import listed
+from .._matrix.values import Matrix
+from .._runtime.messages import listed
 from .profile import LARGEST_LOG, WHOLE, Profile, some_rows
 from .sampling import Sample
 

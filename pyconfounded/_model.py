@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._numerics.layout import DENSE, Layout, Stored
-from .._numerics.pieces import by_columns, row_pieces
-from .coding import DesignMatrix
-from .design import Design
-from .matrix import Matrix
-from .scale import Scale
+from ._data.scales import Scale
+from ._design.coding import DesignMatrix
+from ._design.design import Design
+from ._matrix.values import Matrix
+from ._numerics.layout import DENSE, Layout, Stored
+from ._numerics.pieces import by_columns, row_pieces
 
 
 @dataclass

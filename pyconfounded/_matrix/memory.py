@@ -9,9 +9,9 @@ from pathlib import Path
 import psutil
 import scipy.sparse as sp
 
+from .._runtime.spelling import arg, phrase
 from .lazy import Lazy, stored_count
-from .matrix import Matrix
-from .spelling import arg, phrase
+from .values import Matrix
 
 GROUPS = Path("/sys/fs/cgroup")
 _NO_MEMORY = re.compile(

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
+from .._runtime.messages import listed, warn
+from .._runtime.spelling import arg
 from .columns import labels, nested
-from .messages import listed, warn
-from .spelling import arg
 
 NO_KEY = "(no batch)"
 UNKNOWN = "(unknown)"

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .._runtime.messages import listed
 from .columns import label
-from .messages import listed
 
 MOST_DEGREES = 100  # of freedom, of a spline or a polynomial
 _OPERATORS: dict[type, Any] = {

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .._numerics import blocks
 from .._numerics.layout import DENSE, Layout, Stored
-from .matrix import Matrix, dense_rows
+from .values import Matrix, dense_rows
 
 Rows = slice | np.ndarray
 

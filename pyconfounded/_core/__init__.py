@@ -1,1 +1,0 @@
-"""What every layer shares: the design, matrices, scales, files and messages."""

@@ -1,0 +1,1 @@
+"""What the data is: a row, the scale of its values, and their floor. `description.py` decides it once."""

@@ -1,0 +1,1 @@
+"""An expression matrix, in memory, on disk or in dask."""

@@ -1,0 +1,1 @@
+"""The options of a correction, which every front end shares."""
