@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from .linear import Tests, prior_dof
+from .linear import Tests
 
 FEWEST_READS = 10  # in all samples together
 
@@ -42,6 +42,6 @@ def count_tests(counts: np.ndarray, design: np.ndarray) -> Tests:
         )
         result.summary()
     change, statistic = result.results_df[["log2FoldChange", "stat"]].to_numpy().T
-    dof = len(design) - design.shape[1] + prior_dof(data.uns["prior_disp_var"])
+    dof = len(design) - design.shape[1] + 2 / data.uns["prior_disp_var"] + 1
     found[:, tested] = change, statistic, 2 * stats.t.sf(np.abs(statistic), dof)
     return Tests(*found)

@@ -8,8 +8,9 @@ regression over the genes gives alpha (Gagnon-Bartsch 2013, Wang 2017).
 """
 
 import numpy as np
-from sklearn.utils.extmath import randomized_svd
+import torch
 
+from .._numerics.linalg import principal_axes
 from .design import independent
 
 MOST_FACTORS = 50
@@ -52,7 +53,8 @@ def find_factors(
     most = count or min(MOST_FACTORS, dof // 2, values.shape[1] // 2)
     if not most or count == 0:
         return values[:, :0]
-    scores, singular, _ = randomized_svd(residuals, most, n_iter=7, random_state=0)
+    axes = principal_axes(torch.as_tensor(residuals).float(), most, torch.Generator().manual_seed(0))
+    scores, singular, _ = np.linalg.svd(residuals @ axes.numpy(), full_matrices=False)
     rank = count or int((np.square(singular) > _noise_edge(dof, values.shape[1])).sum())
     scores = scores[:, :rank]
     if not rank:

@@ -3,7 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, special, stats
+from scipy import stats
+
+from .._stats.moderation import VariancePrior
 
 
 class Tests(NamedTuple):
@@ -12,25 +14,6 @@ class Tests(NamedTuple):
     log2_fold_change: np.ndarray
     statistic: np.ndarray
     p_value: np.ndarray
-
-
-def prior_dof(log_variance: float) -> float:
-    """The degrees of freedom of a scaled chi-square whose log has this variance."""
-    if log_variance <= 1e-8:
-        return np.inf
-    return 2 * optimize.brentq(lambda half: special.polygamma(1, half) - log_variance, 1e-4, 1e9, xtol=1e-12)
-
-
-def _prior(variances: np.ndarray, dof: np.ndarray) -> tuple[float, float]:
-    """The prior's degrees of freedom and its variance, from the moments of the log variances."""
-    if len(variances) < 2:
-        return 0.0, 0.0
-    variances = np.maximum(variances, 1e-5 * (np.median(variances) or 1))
-    logs = np.log(variances) - special.digamma(dof / 2) + np.log(dof / 2)
-    prior = prior_dof(logs.var(ddof=1) - special.polygamma(1, dof / 2).mean())
-    if np.isinf(prior):
-        return prior, variances.mean()
-    return prior, np.exp(logs.mean() + special.digamma(prior / 2) - np.log(prior / 2))
 
 
 def _least_squares(logs: np.ndarray, design: np.ndarray) -> np.ndarray:
@@ -59,7 +42,6 @@ def moderated_tests(logs: np.ndarray, design: np.ndarray) -> Tests:
     fits[:, np.fmax.reduce(logs) == np.fmin.reduce(logs)] = np.nan
     slope, unscaled, variance, dof = fits
     known = ~np.isnan(slope)
-    prior, typical = _prior(variance[known], dof[known])
-    moderated = typical if np.isinf(prior) else (prior * typical + dof * variance) / (prior + dof)
-    statistic = slope / np.sqrt(unscaled * moderated)
-    return Tests(slope, statistic, 2 * stats.t.sf(np.abs(statistic), np.minimum(dof + prior, dof[known].sum())))
+    prior = VariancePrior.fit(variance[known], dof[known])
+    statistic = slope / np.sqrt(unscaled * prior(variance, dof))
+    return Tests(slope, statistic, 2 * stats.t.sf(np.abs(statistic), np.minimum(dof + prior.dof, dof[known].sum())))

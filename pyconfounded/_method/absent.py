@@ -2,14 +2,20 @@
 
 import math
 
+import torch
 from torch import Tensor
 
 from .._numerics.pieces import by_columns, is_positive, least_positive, run_sums
 from . import settings
 
 
+def is_absent(seen: Tensor, due: Tensor) -> Tensor:
+    """Where nothing is `seen`, though so many detections are `due` that chance can't explain it."""
+    return (seen == 0) & (due >= settings.ABSENT_DETECTIONS)
+
+
 def absent_genes(values: Tensor, batch: Tensor) -> Tensor:
-    """Batches x genes: true where a gene is zero throughout the batch, and clearly present in the others."""
+    """Batches x genes, of samples' logs over their floor."""
     order, sizes = batch.argsort(stable=True), batch.bincount()
 
     def summed(part: Tensor, _: slice) -> tuple[Tensor, ...]:
@@ -19,10 +25,6 @@ def absent_genes(values: Tensor, batch: Tensor) -> Tensor:
 
     seen, counts, totals, least = by_columns(summed, values)
     others = (counts.sum(0) - counts).clamp_min(1)
-    often = seen.sum(0) / others * counts >= settings.ABSENT_DETECTIONS
-    # A small batch shows it too, where all others have the gene well above one count, or above the least value.
-    mean = totals.sum(0) / others
-    high = (seen.sum(0) >= others) & (
-        mean >= settings.NEAR_LIMIT * least.amin().minimum(values.new_tensor(math.log(2)))
-    )
-    return (seen == 0) & (counts > 0) & (often | high)
+    # A gene that all other samples have is due as often as it exceeds one count, or the least value.
+    molecules = totals.sum(0) / others / least.amin().clamp_max(math.log(2))
+    return is_absent(seen, counts * torch.where(seen.sum(0) >= others, molecules, seen.sum(0) / others))

@@ -9,7 +9,6 @@ FEWEST_BRIDGES = 3  # fewer materials, such as one pool, can't show how a batch'
 
 # Genes
 ABSENT_DETECTIONS = 5  # a batch with no detection where this many are due has a chance of exp(-5), under 1%
-NEAR_LIMIT = 4.0  # within this factor of the least value that is detected, a value could as well have been missed
 RANK = 30  # latent dimensions; the field's habit, past which components are mostly noise
 TREND_DEGREE = 3  # a cubic in a gene's level follows background at one end and saturation at the other
 
@@ -57,6 +56,7 @@ SLIGHT_MOVE = 0.04  # of the kernel's variance: a batch that moves this little i
 # Drift
 RUNS_PER_COSINE = 4  # a curve turns no faster than this many runs
 MOST_COSINES = 32
+DRIFT_RUNS = 128  # in a usual batch; a curve is seen from about the noise of their mean
 DRIFT_ROUNDS = 4
 DRIFT_OUTLIER = 4.0  # SDs, at which a value is capped in the fit
 FEWEST_POOL_RUNS = 3  # of one material in a batch

@@ -42,20 +42,11 @@ def _scatter(centred: Tensor, basis: Tensor) -> Tensor:
     return reduce(torch.add, each(lambda piece: (piece @ basis).T @ piece, pieces, centred.device)).T
 
 
-def principal_axes(centred: Tensor, rank: int, generator: torch.Generator) -> Tensor:
-    """Leading right singular vectors, by subspace iteration on twice as many, which needs little memory.
+def principal_axes(centred: Tensor, rank: int, generator: torch.Generator, *, rounds: int = 5) -> Tensor:
+    """Leading right singular vectors, by block Lanczos. More `rounds` also find axes that hardly stand out.
 
-    torch's own draws on the global random state, and scikit-learn's has no GPU path.
+    torch's own solver draws on the global random state, and scikit-learn's has no GPU path.
     """
-    basis = normal(generator, centred, centred.shape[1], min(max(2 * rank, rank + 10), *centred.shape))
-    for _ in range(4):
-        basis = torch.linalg.qr(_scatter(centred, basis)).Q
-    points = product(centred, basis).double()
-    return signed(basis @ torch.linalg.eigh(points.T @ points).eigenvectors.flip(1)[:, :rank].float())
-
-
-def lanczos_axes(centred: Tensor, rank: int, generator: torch.Generator, *, rounds: int) -> Tensor:
-    """The same by block Lanczos, which keeps every round's basis, and so also finds axes that hardly stand out."""
     columns = centred.shape[1]
     basis = centred.new_empty(columns, 0)
     images = [normal(generator, centred, columns, rank + -rank % LANES)]

@@ -1,22 +1,42 @@
-"""Variances that borrow from the other genes (Smyth 2004)."""
+"""Variances that borrow from the other genes (Smyth 2004). With the prior's degrees of freedom d0 and variance s0²,
 
-import math
+moderated = (d0 s0² + d s²) / (d0 + d)
+"""
 
-import torch
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import optimize, special
 from torch import Tensor
+
+LEAST_EXCESS = 1e-8  # of the variance of log s² over what chance gives; under it, all genes share one variance
+
+
+@dataclass
+class VariancePrior:
+    dof: float
+    variance: float
+
+    @classmethod
+    def fit(cls, variances: np.ndarray, dof: Any) -> "VariancePrior":
+        """From the moments of log s², as in limma."""
+        if len(variances) < 2:
+            return cls(0.0, 1.0)
+        variances = np.maximum(variances, 1e-5 * (np.median(variances) or 1))
+        logs = np.log(variances) - special.digamma(dof / 2) + np.log(dof / 2)
+        excess = logs.var(ddof=1) - np.mean(special.polygamma(1, dof / 2))
+        if excess <= LEAST_EXCESS:
+            return cls(2 / LEAST_EXCESS, float(variances.mean()))
+        half = optimize.brentq(lambda half: special.polygamma(1, half) - excess, 1e-4, 1e9, xtol=1e-12)
+        return cls(2 * half, float(np.exp(logs.mean() + special.digamma(half) - np.log(half))))
+
+    def __call__(self, variances: Any, dof: Any) -> Any:
+        return (self.dof * self.variance + dof * variances) / (self.dof + dof)
 
 
 def moderated(variances: Tensor, dof: float) -> Tensor:
-    """(d0 s0² + dof s²) / (d0 + dof), where the prior's d0 and s0² come from the moments of log s², as in limma."""
-    logs = variances[variances > 1e-10 * variances.max()].double().log()  # the others are rounding
-    if not len(logs):
-        return torch.ones_like(variances)
-    logs = logs.clamp_min(logs.median() - math.log(1e5))
-    half_dof = logs.new_tensor(dof / 2)
-    excess = (logs.var(correction=min(len(logs) - 1, 1)) - half_dof.polygamma(1)).clamp_min(1e-4)
-    half_prior = 0.5 + 1 / excess
-    for _ in range(12):  # Newton's steps for trigamma(d0 / 2) = excess
-        trigamma = half_prior.polygamma(1)
-        half_prior = half_prior + trigamma * (1 - trigamma / excess) / half_prior.polygamma(2)
-    log_typical = logs.mean() - half_dof.digamma() + half_dof.log() + half_prior.digamma() - half_prior.log()
-    return ((half_prior * log_typical.exp() + half_dof * variances) / (half_prior + half_dof)).float()
+    varied = variances[variances > 1e-10 * variances.max()]  # the others are rounding
+    if not len(varied):
+        return variances * 0 + 1
+    return VariancePrior.fit(varied.double().cpu().numpy(), dof)(variances.double(), dof).float()

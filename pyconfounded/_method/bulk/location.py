@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..._design.coding import DesignMatrix
 from ..._numerics.linalg import gram_inverse
+from ..._stats.grid import belief
 from .. import settings
 from ..study import Study
 from ..target import Target
@@ -14,7 +15,7 @@ from .composition import uneven_types
 from .effects import Estimator, full_model, subject_ratio, targets_of
 from .least_squares import Whitening
 from .noise import Noise
-from .posterior import Posterior, belief
+from .posterior import Posterior
 from .profiles import Profiles, Strip
 
 

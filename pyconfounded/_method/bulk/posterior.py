@@ -14,18 +14,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ..._stats.grid import belief, log_likelihood, prior_grid
 from .. import settings
 from .noise import Noise
-
-
-def prior_grid(like: Tensor) -> Tensor:
-    """Ratios of a prior variance to the noise's: zero, and doubling from too small to see to too large to shrink."""
-    return torch.cat([like.new_zeros(1), 2 ** torch.arange(-3.0, 13, device=like.device)])
-
-
-def belief(log_odds: Tensor) -> Tensor:
-    """1 - 1 / odds: nearly the chance where that is high, and exactly 0 where the opposite is the likelier."""
-    return -torch.expm1(-log_odds.clamp_min(0))
 
 
 @dataclass
@@ -51,7 +42,7 @@ class _AxisFits:
         own = a[:, None, None, None]
         prior = own + b[:, None, None] * noise[:, None] * scales
         total = prior + noise[:, None]
-        fits = weights.log() - (total.log() + scores[:, None].square() / total) / 2
+        fits = weights.log() + log_likelihood(scores[:, None].square(), total)
         chances = fits.softmax(dim=3)
         return cls(
             log_likelihood=fits.logsumexp(dim=3).sum(dim=2),
@@ -80,7 +71,7 @@ def posterior(estimates: Tensor, factors: Tensor, noise: Noise, ties: float) -> 
     for at, own in enumerate(scores):
         trend = _AxisFits.of(own[:terms], noise.variances[:terms], a=a, b=grid)
         axes = _AxisFits.of(own[terms:], noise.variances[terms:], a=a, b=grid)
-        fits = axes.log_likelihood - draws * (ratio.log1p() + signature[at] / (1 + ratio)) / 2
+        fits = axes.log_likelihood + draws * log_likelihood(signature[at], 1 + ratio)
         without_effect = fits[0, 0] + trend.log_likelihood[0, 0]
         fits = fits + trend.log_likelihood.logsumexp(dim=1, keepdim=True)
         log_odds[at] = fits.flatten().logsumexp(dim=0) - 3 * math.log(len(grid)) - without_effect

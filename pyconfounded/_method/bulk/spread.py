@@ -12,9 +12,9 @@ from torch import Tensor
 
 from ..._numerics.pieces import group_means
 from ..._numerics.threads import each
+from ..._stats.grid import belief, log_likelihood, prior_grid
 from .. import settings
 from ..target import Target
-from .posterior import belief, prior_grid
 
 NULL_VALUES = 2**21  # the permutations see this many at most
 MOST_NOISE = 0.5  # a difference in log SD beyond this is one of units, and makes no batch the cleaner one
@@ -94,7 +94,7 @@ class Shrinkage:
         # The squared length of noise is close to a scaled chi-square with these degrees of freedom.
         dof = (2 * noise.square() / (null.var(dim=0) + 1e-12)).clamp_max(residuals.shape[1])
         grid = prior_grid(residuals)
-        fits = -dof[..., None] * (grid.log1p() + ratio[..., None] / (1 + grid)) / 2
+        fits = dof[..., None] * log_likelihood(ratio[..., None], 1 + grid)
         share = fits.softmax(dim=3) @ (grid / (1 + grid))
         share *= null.std(dim=0) > 1e-4 * noise  # else no permutation changed anything
         own_log_odds = (fits.logsumexp(dim=3) - math.log(len(grid)) - fits[..., 0]).amax(dim=(0, 1))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..._numerics.linalg import eye, lanczos_axes, product, signed
+from ..._numerics.linalg import eye, principal_axes, product, signed
 from ..._numerics.pieces import by_columns
 from .. import settings
 from ..basis import Basis
@@ -47,7 +47,7 @@ class Projection:
 
         most = len(genes) // 2 if is_embedding else min(settings.RANK, len(genes) // 3)
         rank = max(min(most, (len(within) - len(means)) // 4), 1)
-        leading = lanczos_axes(within, max(rank, study.options.n_comps or 0), study.generator, rounds=SVD_ROUNDS)
+        leading = principal_axes(within, max(rank, study.options.n_comps or 0), study.generator, rounds=SVD_ROUNDS)
         axes = leading[:, :rank]
         scores = product(within, axes)
         noise = variance / scale.square() - axes.square() @ scores.square().mean(dim=0)

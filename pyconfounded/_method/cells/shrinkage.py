@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ..._numerics.linalg import eye
+from ..._stats.grid import log_likelihood
 from .. import settings
 
 
@@ -80,7 +81,7 @@ def _posterior(gaps: Tensor, errors: Tensor, variance: Tensor, strength: float) 
     priors = torch.stack([variance / 2, 3 * variance, variance + settings.BIOLOGY_SD**2])
     totals = priors + errors
     weights = gaps.new_tensor([0.8, 0.2, settings.BIOLOGY_SHARE / strength])[:, None, None]
-    chances = (weights.log() - (totals.log() + gaps.square() / totals) / 2).softmax(dim=0)
+    chances = (weights.log() + log_likelihood(gaps.square(), totals)).softmax(dim=0)
     return gaps * (chances * priors / totals)[:2].sum(dim=0), chances[:2].sum(dim=0)
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..._numerics.indicators import Indicators
 from ..._numerics.layout import Stored
-from .. import settings
+from ..absent import is_absent
 from .runs import Runs
 
 
@@ -100,7 +100,7 @@ class Sums:
         level = self.values.sum(dim=1).T / (self.cells.sum(dim=0)[:, None] + 1e-6)
         molecule = self.molecule.sum(dim=1, keepdim=True) / self.cells.sum(dim=1, keepdim=True)
         due = self.cells @ level * self.observed / molecule
-        return (self.values.sum(dim=2).T == 0) & (due >= settings.ABSENT_DETECTIONS)
+        return is_absent(self.values.sum(dim=2).T, due)
 
     def slopes(self) -> tuple[Tensor, Tensor]:
         """Features x genes, inside batches and clusters; and each feature's variance factor."""

@@ -13,9 +13,8 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from ..._numerics.pieces import by_columns
+from ..._stats.grid import prior_grid
 from .. import settings
-
-SCALES = torch.cat([torch.zeros(1), torch.logspace(-3, 1.5, 10)])  # over the samples' noise variance
 
 
 @dataclass
@@ -78,7 +77,7 @@ def belief(residuals: Tensor, runs: list[Run], generator: torch.Generator) -> fl
 
 def coefficients(residuals: Tensor, runs: list[Run]) -> Tensor:
     """Batches x cosines x genes, of the runs' `basis`."""
-    scales = SCALES.to(residuals.device)[:, None, None]
+    scales = prior_grid(residuals)[:, None, None] / settings.DRIFT_RUNS
     fits, means = [], []
     for run in runs:
 

@@ -18,8 +18,10 @@ from torch.nn.functional import normalize
 
 from ..._model import Findings
 from ..._numerics.linalg import eye, gram_inverse
+from ..._stats.grid import prior_grid
 from ..._stats.moderation import moderated
 from .. import settings
+from ..absent import is_absent
 from ..basis import Basis
 from ..bulk.model import BulkPart, KeyEffect
 from ..bulk.noise import Noise, trend_basis
@@ -134,8 +136,8 @@ class BulkReference:
         """Genes that are zero throughout a batch, as after padding, though the reference makes that unlikely."""
         missed = (1 - self.detected) + 1 / self.count
         is_far = self.kept_slopes[0].abs() > settings.ON_OFF_SEPARATION * self.sd
-        is_due = (-len(logs) * missed.log() >= settings.ABSENT_DETECTIONS) | (is_far & (self.detected == 1))
-        return (logs == 0).all(dim=0) & is_due
+        due = (-len(logs) * missed.log()).masked_fill(is_far & (self.detected == 1), torch.inf)
+        return is_absent((logs != 0).sum(dim=0), due)
 
     def _removed_slopes(self, scaled: Tensor, removed: Tensor, batches: list[Tensor]) -> Tensor:
         """The reference's, and what the new samples show beyond those and beyond chance."""
@@ -225,7 +227,7 @@ class BulkReference:
         along = torch.cat([variances, spare]).double()
         broad = torch.ones_like(along) * along.mean().nan_to_num(1)
         broad[self.trend_terms : len(variances)] = 0
-        grid = torch.cat([gap.new_zeros(1), 4 ** torch.arange(-3.0, 8, device=gap.device)])
+        grid = prior_grid(gap)
         b, t = (each.flatten()[:, None] for each in torch.meshgrid(grid if is_alike else grid[:1], grid, indexing="ij"))
         totals = inverse + torch.diag_embed(biology + b * along + t * broad)
         solved = torch.linalg.solve(totals, scores.expand(len(totals), -1)[..., None])[..., 0]

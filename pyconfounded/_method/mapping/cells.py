@@ -17,6 +17,7 @@ from ..._numerics.linalg import gram_inverse, matrix_power
 from ..._numerics.normal import normal
 from ..._numerics.pieces import by_blocks, group_means
 from .. import settings
+from ..absent import is_absent
 from ..basis import Basis
 from ..cells.evidence import Evidence
 from ..cells.findings import coverage
@@ -214,7 +215,7 @@ class CellReference:
         level = self.sums.values[:, 0] / self.sums.cells[0]
         due = len(study.design) * self.sums.values[:, 0].sum(dim=1) / self.sums.molecule.sum()
         due = due.clamp_max(len(study.design))
-        unmeasured[genes] |= (totals[genes].sum(dim=1) == 0) & (due >= settings.ABSENT_DETECTIONS)
+        unmeasured[genes] |= is_absent(totals[genes].sum(dim=1), due)
         if study.is_counts:
             return None, unmeasured
         is_shared = ~unmeasured[genes]
