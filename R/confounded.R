@@ -17,10 +17,12 @@
 #' @param paper Settings of the published network: `ae.layers`, `disc.layers`, `code.size`, `scaling`, `loss.weight`,
 #'   `learning.rate`, `iterations`, `minibatch.size`, `early.stopping`, `as.run` and `draw`. The defaults are the
 #'   network as it was run; `supplement = TRUE` starts from the supplement's instead.
-#' @param scale `"counts"` (also salmon's and RSEM's), `"linear"` (TPM), `"log"` or `"fraction"` (methylation betas,
-#'   proportions). `"auto"` tells them apart by the values, and says which it took. The result is on the same scale.
+#' @param scale `"counts"` (also salmon's and RSEM's), `"linear"` (TPM), `"fraction"` (methylation betas, proportions)
+#'   or `"log"`; `"log2"`, `"log10"` and `"log1p"` name the base too. `"auto"` goes by the class and the assay, then by
+#'   the values, and says which it took. The result is on the same scale.
 #' @param output `"both"`, or `"embedding"` to skip the genes.
-#' @param subset.row The genes that define the embedding. Every gene is corrected.
+#' @param subset.row The genes that define the embedding. Every gene is corrected. The default is a `Seurat`
+#'   object's variable features, and else all.
 #' @param assay.type The assay to use. The default is `logcounts` if there is one, and else the first. In a `Seurat`
 #'   object it is a layer of the default assay, `"data"` unless given, or another assay.
 #' @param name The name to store the result under.
@@ -47,6 +49,10 @@
 #'   onto it. They gain the columns `<name>_predicted` and `<name>_confidence`, named after that column.
 #' @param order The run order or time of bulk samples, given as `batch` is. Drift along it is removed inside each batch;
 #'   one is enough. Name pooled controls with `replicates`.
+#' @param kind What a column is: `"cells"` (also nuclei or spots) or `"bulk"`. `"auto"` goes by the other arguments, by
+#'   the class, and then by the values. Where both fit, it asks.
+#' @param size.factors Each sample's depth, given as `batch` is, for counts and linear values. The default for counts
+#'   is those of a `DESeqDataSet`, `DGEList` or `SingleCellExperiment` that has any. `FALSE` ignores them.
 #' @return The class of `x`. A matrix, data frame, `DGEList` or `EList` holds the corrected values, and the other
 #'   classes gain them as the assay `name`. Where there are sample and gene columns, they gain `<name>_support`,
 #'   `<name>_change` and `<name>_skipped`.
@@ -62,7 +68,7 @@ confounded <- function(x, batch = "batch", protect = NULL, remove = NULL, ref.ba
                        name = "confounded", save.model = NULL, device = NULL, seed = NULL,
                        composition = "auto", replicates = NULL, zeros = "auto", skip.genes = NULL, n.comps = NULL,
                        use.dimred = NULL, model = NULL, hide = FALSE, strength = 1, save.labels = NULL,
-                       order = NULL) {
+                       order = NULL, kind = "auto", size.factors = NULL) {
   given <- if (!is.null(use.dimred)) list(given = .embedding(x, use.dimred))
   values <- if (is.null(given)) .values(x, assay.type) else t(given$given)
   .checkName(x, name, c(assay.type, use.dimred))
@@ -75,25 +81,34 @@ confounded <- function(x, batch = "batch", protect = NULL, remove = NULL, ref.ba
     if (is.null(order)) order <- .fitted(model, "order")
   }
   .checkBatch(batch, remove, order, model)
-  design <- .design(
-    x, values,
-    batch = batch, protect = protect, remove = remove, replicates = replicates, save.labels = save.labels,
-    order = order
-  )
-  if (!is.null(model)) .checkCoding(model, design)
+  arguments <- .arguments(x, values, as.list(environment()))
+  if (!is.null(model)) .checkCoding(model, arguments$design)
   # Python warns of other columns that are nested in the batches.
-  others <- Filter(Negate(is.double), .otherColumns(x, values, design))
-  result <- .call("correct",
-    data = .dataToPython(values, c(design$columns, others), embeddings = given), batch_key = design$names$batch,
-    use_rep = names(given), model = if (!is.null(model)) file,
-    protect = design$names$protect, remove = design$names$remove, reference = .label(ref.batch), method = method,
-    paper = paper, scale = scale, output = output, mask_var = .geneMask(subset.row, values),
-    save_model = .path(save.model), device = device, random_state = .seed(seed), composition = composition,
-    replicates = .single(design$names$replicates, "replicates"), zeros = zeros, hide = hide, strength = strength,
-    skip_genes = .geneMask(skip.genes, values, "skip.genes"), n_comps = .wholeOrNull(n.comps, "n.comps"),
-    save_labels = .single(design$names$save.labels, "save.labels"), order = .single(design$names$order, "order")
+  columns <- c(arguments$design$columns, Filter(Negate(is.double), .otherColumns(x, values, arguments$design)))
+  own <- list(
+    data = .dataToPython(values, columns, embeddings = given, source = .source(x, assay.type)),
+    use_rep = names(given), model = if (!is.null(model)) file, output = output, save_model = .path(save.model)
   )
-  .store(x, values, name, result)
+  .store(x, values, name, do.call(.call, c("correct", own, arguments$options)), arguments$design)
+}
+
+# The arguments that confounded() and fitModel() share: their columns, and the options as Python takes them.
+.arguments <- function(x, values, given) {
+  reads_genes <- is.null(given$use.dimred) && !identical(given$method, "paper")
+  if (reads_genes) given["size.factors"] <- list(.sizeFactors(x, values, given$assay.type, given$size.factors))
+  if (reads_genes && is.null(given[["model"]] %||% given$subset.row)) given$subset.row <- .variableFeatures(x, values)
+  singles <- c("replicates", "order", "size.factors", "save.labels")
+  design <- do.call(.design, c(list(x, values), given[c("batch", "protect", "remove", singles)]))
+  options <- c(
+    given[c("method", "paper", "kind", "scale", "device", "composition", "zeros", "hide", "strength")],
+    design$names[c("protect", "remove")], Map(.single, design$names[singles], singles),
+    list(
+      batch_key = design$names$batch, reference = .label(given$ref.batch), random_state = .seed(given$seed),
+      mask_var = .geneMask(given$subset.row, values), skip_genes = .geneMask(given$skip.genes, values, "skip.genes"),
+      n_comps = .wholeOrNull(given$n.comps, "n.comps")
+    )
+  )
+  list(design = design, options = stats::setNames(options, chartr(".", "_", names(options))))
 }
 
 .checkBatch <- function(...) {

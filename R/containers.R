@@ -63,6 +63,14 @@
   values
 }
 
+# A container knows its samples without any assay.
+.samplesOf <- function(x, assay.type = NULL) {
+  if (.isContainer(x) && is.null(assay.type)) {
+    return(matrix(0, 0, ncol(x), dimnames = list(NULL, colnames(x))))
+  }
+  .values(x, assay.type)
+}
+
 # A Seurat 5 assay may hold fewer cells than its object, or hold them in another order.
 .sampleTable <- function(x, values = NULL) {
   if (methods::is(x, "SummarizedExperiment")) {
@@ -98,8 +106,8 @@
   assay
 }
 
-# What edgeR worked out from the old counts would put the batch effect back.
-.withCounts <- function(x, counts) {
+# What edgeR worked out from the old counts would put the batch effect back. The `sizes` that were used hold.
+.withCounts <- function(x, counts, sizes) {
   was_normalised <- any(x$samples$norm.factors != 1) || !is.null(x$offset)
   stale <- intersect(names(x), c("offset", "AveLogCPM", "pseudo.counts", grep("dispersion", names(x), value = TRUE)))
   if (length(stale)) {
@@ -109,7 +117,11 @@
   x$counts <- counts
   x$samples$lib.size <- colSums(counts)
   x$samples$norm.factors <- 1
-  if (was_normalised) edgeR::calcNormFactors(x) else x
+  if (!is.null(sizes)) {
+    ratios <- sizes / x$samples$lib.size
+    x$samples$norm.factors <- ratios / exp(mean(log(ratios)))
+  }
+  if (was_normalised && is.null(sizes)) edgeR::calcNormFactors(x) else x
 }
 
 .withSampleColumns <- function(x, columns, ids) {
@@ -151,7 +163,7 @@
 }
 
 # `x` with a result from Python, whose input was `like`.
-.store <- function(x, like, name, result) {
+.store <- function(x, like, name, result, design = NULL) {
   values <- if (!is.null(result$values)) .matrixFromPython(result$values, like)
   embedding <- result$embedding
   rownames(embedding) <- colnames(like)
@@ -170,7 +182,7 @@
   } else if (methods::is(x, "ExpressionSet")) {
     x <- Biobase::assayDataElementReplace(x, name, values)
   } else if (inherits(x, "DGEList")) {
-    x <- .withCounts(x, values)
+    x <- .withCounts(x, values, design$columns[[c(unlist(design$names$size.factors), "")[1]]])
   } else if (length(.listSlots(x))) {
     x[[.listSlots(x)[1]]] <- values
   } else if (is.data.frame(x)) {

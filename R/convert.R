@@ -32,16 +32,16 @@
       return(array(as.double(column)))
     }
     text <- enc2utf8(as.character(column))
-    levels <- unique(text[!is.na(text)])
+    levels <- enc2utf8(levels(droplevels(as.factor(column))))
     list(codes = array(match(text, levels, nomatch = 0L) - 1L), levels = as.list(levels))
   })
 }
 
-.dataToPython <- function(values, columns, corrected = list(), embeddings = list()) {
+.dataToPython <- function(values, columns, corrected = list(), embeddings = list(), source = NULL) {
   list(
     values = .matrixToPython(values), genes = as.list(rownames(values)), samples = as.list(colnames(values)),
     columns = .columnsToPython(columns), corrected = lapply(corrected, .matrixToPython),
-    embeddings = lapply(embeddings, as.matrix)
+    embeddings = lapply(embeddings, as.matrix), source = source
   )
 }
 

@@ -38,8 +38,8 @@
   for (name in names(embeddings)) embeddings[[name]] <- .pointsOf(embeddings[[name]], values, name)
   names(embeddings) <- paste0(names(embeddings), ifelse(names(embeddings) %in% names(corrected), ".dims", ""))
   shared <- list(
-    data = .dataToPython(values, design$columns, corrected, embeddings), batch_key = design$names$batch,
-    label_key = .single(design$names$label, "label"), random_state = .seed(seed)
+    data = .dataToPython(values, design$columns, corrected, embeddings, .source(x, assay.type)),
+    batch_key = design$names$batch, label_key = .single(design$names$label, "label"), random_state = .seed(seed)
   )
   c(shared, if (!is.null(protect)) list(protect = design$names$protect))
 }
@@ -83,9 +83,9 @@ compareCorrections <- function(x, batch = "batch", label = NULL, methods = c("co
 #' @export
 writeReport <- function(x, batch = "batch", label = NULL, path = "report.html",
                         methods = c("confounded", "combat", "scale_batches"), protect = NULL, corrected = NULL,
-                        embeddings = NULL, assay.type = NULL, seed = NULL) {
+                        embeddings = NULL, assay.type = NULL, seed = NULL, kind = "auto") {
   shared <- .evaluation(x, batch, label, corrected, embeddings, assay.type, seed, protect)
-  result <- do.call(.call, c("report", shared, list(methods = as.list(methods), path = .path(path))))
+  result <- do.call(.call, c("report", shared, list(methods = as.list(methods), path = .path(path), kind = kind)))
   invisible(structure(result$table, verdict = result$verdict, p_value = result$p_value))
 }
 
@@ -100,12 +100,7 @@ writeReport <- function(x, batch = "batch", label = NULL, path = "report.html",
 #' xtabs(samples ~ ., checkDesign(data$values, data$samples$batch, data$samples$label))
 #' @export
 checkDesign <- function(x, batch = "batch", label = "label", assay.type = NULL) {
-  # A container knows its samples without any assay.
-  values <- if (.isContainer(x) && is.null(assay.type)) {
-    matrix(0, 0, ncol(x), dimnames = list(NULL, colnames(x)))
-  } else {
-    .values(x, assay.type)
-  }
+  values <- .samplesOf(x, assay.type)
   design <- .design(x, values, batch = batch, label = label)
   check <- .call("design",
     columns = .columnsToPython(design$columns), batch_key = design$names$batch,

@@ -15,13 +15,17 @@
 
 #' Test each gene for a difference between conditions
 #'
-#' Give the raw values. The design follows from the data, and a message states it. A batch or subject that holds
-#' several conditions is a covariate. If each holds one condition, they are the replicates, and their samples are summed
-#' or averaged. Counts get a negative binomial model, and other values limma's moderated t-test.
+#' Give the raw values. One mixed model serves any design: subjects, specimens that were run more than once, and batches
+#' are random effects. Counts get precision weights, as in voom. With one variance, the statistics are limma's. A
+#' container's size factors count, and so do an `EList`'s weights.
+#'
+#' `testAbundance()` tests each cell type for a change in number, by the same model. Most types are taken to be
+#' unchanged, and each is compared with those.
 #'
 #' @inheritParams confounded
-#' @param condition The column to test, given as `batch` is: groups, or a continuous covariate.
-#' @param covariates Further columns to adjust for, such as age, or the result of [findFactors()].
+#' @param condition The column to test, given as `batch` is: groups, or a continuous covariate. Three or more groups
+#'   get one F-test. Two columns, or `"group:sex"`, test their interaction. A sample without a value is left out.
+#' @param covariates Further columns to adjust for, such as age or the result of [findFactors()], or a formula.
 #' @param sample For cells: the column of their donor or sample. A donor with cells in both conditions is paired.
 #' @param groupby A column, such as the cell type, in each of whose groups to test.
 #' @param contrast The tested group, and its reference. With two groups, the default tests the second level against the
@@ -29,29 +33,55 @@
 #' @param subject The column of the subject, where some gave several samples.
 #' @param assay.type The assay to use. The default is `counts` if there is one.
 #' @return A data frame with a row per gene, and per `group` if there are any: `gene`, `log2_fold_change`, `statistic`,
-#'   `p_value` and `q_value`. Its attribute `design` states the design.
+#'   `p_value`, `q_value`, `standard_error`, `mean_expression`, and the subjects in `n_tested` and `n_reference`. Its
+#'   attribute `design` states the design. `testAbundance()` has a row per `group`, with its `mean_share`.
 #' @examples
 #' data <- simulateBatches(40, 100)
 #' head(testDifferential(data$values, data$samples$label == "type0", data$samples$batch))
 #' @export
 testDifferential <- function(x, condition, batch = NULL, covariates = NULL, sample = NULL, groupby = NULL,
-                             contrast = NULL, subject = NULL, scale = "auto", assay.type = NULL) {
+                             contrast = NULL, subject = NULL, scale = "auto", assay.type = NULL, kind = "auto",
+                             size.factors = NULL) {
   .checkRaw(x, assay.type)
-  values <- .values(x, .countsIfAny(x, assay.type))
-  design <- .design(
-    x, values,
-    condition = condition, batch = batch, covariates = covariates, sample = sample, groupby = groupby, subject = subject
+  assay.type <- .countsIfAny(x, assay.type)
+  values <- .values(x, assay.type)
+  test <- .test(
+    x, values, condition, contrast,
+    batch = batch, covariates = covariates, sample = sample, groupby = groupby, subject = subject,
+    size.factors = .sizeFactors(x, values, assay.type, size.factors)
   )
-  tested <- .single(design$names$condition, "condition")
-  groups <- levels(droplevels(as.factor(design$columns[[tested]])))
-  if (is.null(contrast) && length(groups) == 2) contrast <- rev(groups)
-  result <- .call("differential",
-    data = .dataToPython(values, design$columns), condition = tested, batch_key = design$names$batch,
-    covariates = design$names$covariates, sample_key = .single(design$names$sample, "sample"),
-    groupby = .single(design$names$groupby, "groupby"), subject_key = .single(design$names$subject, "subject"),
-    contrast = if (length(contrast)) as.list(as.character(contrast)), scale = scale
+  weights <- if (inherits(x, "EList") && length(x$weights)) list(weights = limma::asMatrixWeights(x$weights, dim(x)))
+  source <- c(.source(x, assay.type), if (length(weights)) list(weights = TRUE))
+  own <- list(
+    data = .dataToPython(values, test$columns, weights, source = source), scale = scale, kind = kind,
+    size_factors = .single(test$names$size.factors, "size.factors")
   )
+  result <- do.call(.call, c("differential", own, test$options))
   structure(result$table, design = result$design)
+}
+
+#' @rdname testDifferential
+#' @export
+testAbundance <- function(x, condition, groupby, sample, batch = NULL, covariates = NULL, subject = NULL,
+                          contrast = NULL) {
+  test <- .test(
+    x, .samplesOf(x), condition, contrast,
+    batch = batch, covariates = covariates, sample = sample, groupby = groupby, subject = subject
+  )
+  result <- do.call(.call, c("abundance", list(columns = .columnsToPython(test$columns)), test$options))
+  structure(result$table, design = result$design)
+}
+
+# The columns of a test, and its options as Python takes them.
+.test <- function(x, values, condition, contrast, ...) {
+  if (rlang::is_string(condition) && !condition %in% names(.sampleTable(x))) condition <- strsplit(condition, ":")[[1]]
+  design <- .design(x, values, condition = condition, ...)
+  keys <- design$names
+  c(design, list(options = list(
+    condition = paste(keys$condition, collapse = ":"), batch_key = keys$batch, covariates = keys$covariates,
+    sample_key = .single(keys$sample, "sample"), subject_key = .single(keys$subject, "subject"),
+    groupby = .single(keys$groupby, "groupby"), contrast = if (length(contrast)) as.list(as.character(contrast))
+  )))
 }
 
 #' Find unknown batches
@@ -72,12 +102,16 @@ testDifferential <- function(x, condition, batch = NULL, covariates = NULL, samp
 #' design <- model.matrix(~., cbind(data$samples["label"], factors))
 #' @export
 findFactors <- function(x, protect = NULL, batch = NULL, n = NULL, control.genes = NULL, scale = "auto",
-                        assay.type = NULL) {
-  values <- .values(x, .countsIfAny(x, assay.type))
-  design <- .design(x, values, protect = protect, batch = batch)
+                        assay.type = NULL, kind = "auto", size.factors = NULL) {
+  assay.type <- .countsIfAny(x, assay.type)
+  values <- .values(x, assay.type)
+  sizes <- .sizeFactors(x, values, assay.type, size.factors)
+  design <- .design(x, values, protect = protect, batch = batch, size.factors = sizes)
   others <- .otherColumns(x, values, design)
+  columns <- c(design$columns, others[!grepl("^factor_[0-9]+$", names(others))])
   result <- .call("factors",
-    data = .dataToPython(values, c(design$columns, others[!grepl("^factor_[0-9]+$", names(others))])),
+    data = .dataToPython(values, columns, source = .source(x, assay.type)), kind = kind,
+    size_factors = .single(design$names$size.factors, "size.factors"),
     protect = design$names$protect, batch_key = design$names$batch, n = .wholeOrNull(n, "n"),
     control_genes = .geneMask(control.genes, values, "control.genes"), scale = scale
   )
@@ -120,4 +154,24 @@ plotPValues <- function(table) {
     ggplot2::geom_histogram(breaks = seq(0, 1, 0.05), fill = .palette[1]) +
     ggplot2::labs(x = "p-value", y = "Genes")
   .byGroup(plot, table)
+}
+
+#' Draw each sample's share of each cell type
+#'
+#' @inheritParams testDifferential
+#' @param groupby The column of the cell type.
+#' @return A ggplot.
+#' @examples
+#' data <- simulateBatches(300, 20, batches = 6)
+#' plotAbundance(data$values, data$samples$batch < "batch3", data$samples$label, data$samples$batch)
+#' @export
+plotAbundance <- function(x, condition, groupby, sample) {
+  design <- .design(x, .samplesOf(x), condition = condition, sample = sample, groupby = groupby)
+  cells <- stats::setNames(design$columns[unlist(design$names)], c("condition", "sample", "group"))
+  shares <- as.data.frame(100 * proportions(table(cells), 1:2))
+  plot <- ggplot2::ggplot(shares[!is.nan(shares$Freq), ], ggplot2::aes(.data$condition, .data$Freq)) +
+    ggplot2::geom_point(colour = .palette[1], position = ggplot2::position_jitter(0.15, 0, seed = 0)) +
+    ggplot2::stat_summary(fun = stats::median, geom = "point", shape = 95, size = 10) +
+    ggplot2::labs(x = NULL, y = "% of a sample's cells")
+  .byGroup(plot, shares)
 }

@@ -28,14 +28,15 @@
 }
 
 # Call Python with a model and new data, whose columns default to the names that the model was fitted with.
-.callWithModel <- function(name, model, path, x, values, device, ...) {
+.callWithModel <- function(name, model, path, x, values, device, sizes, ...) {
   given <- list(...)
   given <- Map(function(own, role) if (is.null(own)) .fitted(model, role) else own, given, names(given))
-  design <- do.call(.design, c(list(x, values), given))
+  design <- do.call(.design, c(list(x, values, size.factors = sizes), given))
   .checkCoding(model, design)
   .call(name,
     data = .dataToPython(values, design$columns), path = path, device = device, batch_key = design$names$batch,
-    protect = design$names$protect, remove = design$names$remove, order = design$names$order
+    protect = design$names$protect, remove = design$names$remove, order = design$names$order,
+    size_factors = design$names$size.factors
   )
 }
 
@@ -64,24 +65,14 @@
 fitModel <- function(x, batch = "batch", protect = NULL, remove = NULL, ref.batch = NULL, method = "residual",
                      paper = list(), scale = "auto", subset.row = NULL, assay.type = NULL, device = NULL, seed = NULL,
                      composition = "auto", replicates = NULL, zeros = "auto", skip.genes = NULL, n.comps = NULL,
-                     hide = FALSE, strength = 1, save.labels = NULL, order = NULL) {
+                     hide = FALSE, strength = 1, save.labels = NULL, order = NULL, kind = "auto",
+                     size.factors = NULL) {
   .checkBatch(batch, remove, order)
   values <- .values(x, assay.type)
-  design <- .design(
-    x, values,
-    batch = batch, protect = protect, remove = remove, replicates = replicates, save.labels = save.labels,
-    order = order
-  )
+  arguments <- .arguments(x, values, as.list(environment()))
   path <- withr::local_tempfile()
-  facts <- .call("fit",
-    data = .dataToPython(values, design$columns), path = path, batch_key = design$names$batch,
-    protect = design$names$protect, remove = design$names$remove, reference = .label(ref.batch), method = method,
-    paper = paper, scale = scale, mask_var = .geneMask(subset.row, values), device = device,
-    random_state = .seed(seed), composition = composition,
-    replicates = .single(design$names$replicates, "replicates"), zeros = zeros, hide = hide, strength = strength,
-    skip_genes = .geneMask(skip.genes, values, "skip.genes"), n_comps = .wholeOrNull(n.comps, "n.comps"),
-    save_labels = .single(design$names$save.labels, "save.labels"), order = .single(design$names$order, "order")
-  )
+  data <- .dataToPython(values, arguments$design$columns, source = .source(x, assay.type))
+  facts <- do.call(.call, c("fit", list(data = data, path = path), arguments$options))
   .model(path, facts)
 }
 
@@ -89,13 +80,13 @@ fitModel <- function(x, batch = "batch", protect = NULL, remove = NULL, ref.batc
 #' @importFrom stats predict
 #' @export
 predict.confoundedModel <- function(object, newdata, batch = NULL, protect = NULL, remove = NULL, assay.type = NULL,
-                                    name = "confounded", device = NULL, order = NULL, ...) {
+                                    name = "confounded", device = NULL, order = NULL, size.factors = NULL, ...) {
   rlang::check_dots_empty()
   values <- .values(newdata, assay.type)
   .checkName(newdata, name, assay.type)
   path <- .modelFile(object)
   result <- .callWithModel(
-    "predict", object, path, newdata, values, device,
+    "predict", object, path, newdata, values, device, .sizeFactors(newdata, values, assay.type, size.factors),
     batch = batch, protect = protect, remove = remove, order = order
   )
   .store(newdata, values, name, result)
@@ -104,10 +95,11 @@ predict.confoundedModel <- function(object, newdata, batch = NULL, protect = NUL
 #' @rdname fitModel
 #' @export
 adaptModel <- function(model, newdata, batch = NULL, protect = NULL, remove = NULL, assay.type = NULL, device = NULL,
-                       order = NULL) {
+                       order = NULL, size.factors = NULL) {
   path <- .modelFile(model)
+  values <- .values(newdata, assay.type)
   facts <- .callWithModel(
-    "adapt", model, path, newdata, .values(newdata, assay.type), device,
+    "adapt", model, path, newdata, values, device, .sizeFactors(newdata, values, assay.type, size.factors),
     batch = batch, protect = protect, remove = remove, order = order
   )
   .model(path, facts)

@@ -1,6 +1,6 @@
 """The scikit-learn estimator."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -14,22 +14,23 @@ from ._apply.job import Job
 from ._correction.correction import Correction
 from ._correction.data import Data
 from ._design.columns import as_columns, as_names, in_order_of
-from ._design.design import Design, one_batch, with_unknown_batches
+from ._design.design import OPTIONS, Design, one_batch, with_unknown_batches
 from ._design.formula import columns_of, is_formula, terms_of
 from ._matrix.lazy import as_matrix, is_dask
 from ._matrix.memory import check_memory
 from ._matrix.values import check_finite, same_format
+from ._options.declared import Declared
 from ._options.options import Options
-from ._options.paper import Paper
 from ._runtime.files import PathLike
 from ._runtime.messages import listed, require
 
 
-class Confounded(TransformerMixin, BaseEstimator):
+@dataclass(eq=False, repr=False)
+class Confounded(Declared, TransformerMixin, BaseEstimator):
     """Remove batch effects from a samples x genes matrix: an array, a DataFrame, sparse, on disk or in dask.
 
-    Give the design either as values, to the `batch`, `protect`, `remove` and `order` arguments of the methods, or as
-    the names of columns of a DataFrame, here. Those are left out of the output, and reach the estimator in a Pipeline.
+    Give the design either as values, to the arguments of the methods, or as the names of columns of a
+    DataFrame, here. Those are left out of the output, and reach the estimator in a Pipeline.
     `transform` needs the same design columns as `fit`, the protected ones too. So never protect what a later step
     of a Pipeline predicts.
 
@@ -37,24 +38,14 @@ class Confounded(TransformerMixin, BaseEstimator):
     ----------
     batch_key
         The column or columns that hold the batch.
-    method
-        `"residual"`, or the published network: `"paper"`, or a `Paper` with its settings.
-    protect
-        Columns whose effect must stay, or a formula of them. Numbers are continuous covariates; all else is groups.
-    remove
-        Columns of continuous confounders, whose linear effect is taken out, or a formula of them.
-    reference
-        A batch, of the first key, that stays as it is. The others move to it.
-    scale
-        `"counts"`, `"linear"`, `"log"`, `"fraction"` or `"auto"`. The output is on the scale of the input.
     mask_var
         A boolean per gene: those that define the embedding. Every gene is corrected.
     device
         A torch device. `None` takes a GPU if there is one, and the job is large enough to gain.
-    random_state
-        The seed.
+    method, protect, remove, reference, kind, scale, size_factors, random_state
+        As for `pp.confounded`.
     composition, replicates, zeros, skip_genes, n_comps, hide, strength, order
-        As for `pp.confounded`. Only `fit` reads the replicates.
+        Likewise. Only `fit` reads the replicates.
 
     Attributes
     ----------
@@ -66,64 +57,27 @@ class Confounded(TransformerMixin, BaseEstimator):
         The training losses, as arrays by name.
     """
 
-    _correction: Correction
-
-    def __init__(
-        self,
-        batch_key: str | Sequence[str] | None = None,
-        *,
-        method: str | Paper = "residual",
-        protect: str | Sequence[str] = (),
-        remove: str | Sequence[str] = (),
-        reference: object = None,
-        scale: str = "auto",
-        mask_var: Any = None,
-        device: str | torch.device | None = None,
-        random_state: int | np.random.RandomState | None = 0,
-        composition: str = "auto",
-        replicates: str | None = None,
-        zeros: str = "auto",
-        skip_genes: Any = None,
-        n_comps: int | None = None,
-        hide: bool = False,
-        strength: float = 1.0,
-        order: str | None = None,
-    ) -> None:
-        self.batch_key = batch_key
-        self.method = method
-        self.protect = protect
-        self.remove = remove
-        self.reference = reference
-        self.scale = scale
-        self.mask_var = mask_var
-        self.device = device
-        self.random_state = random_state
-        self.composition = composition
-        self.replicates = replicates
-        self.zeros = zeros
-        self.skip_genes = skip_genes
-        self.n_comps = n_comps
-        self.hide = hide
-        self.strength = strength
-        self.order = order
+    device: str | torch.device | None = field(default=None, kw_only=True)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.allow_nan = True
         return tags
 
-    def _data(self, data: Any, batch: Any, protect: Any, remove: Any, order: Any, **in_fit: Any) -> Data:
+    def _data(self, arguments: dict[str, Any]) -> Data:
+        """From those of a method, by name."""
+        data, in_fit = arguments["X"], "replicates" in arguments
         if hasattr(data, "obs"):
             raise TypeError(
                 "Confounded takes a matrix. For an AnnData, call pc.pp.confounded(adata, 'batch'), with model= for a "
                 "fitted one, or pass adata.to_df() with batch=adata.obs['batch']."
             )
-        given = {"batch": batch, "protect": protect, "remove": remove, "order": order, **in_fit}
+        given = {role: arguments.get(role) for role in OPTIONS if in_fit or role != "replicates"}
         if isinstance(data, pd.DataFrame) and not in_fit:
             data = data.drop(columns=as_names(self.replicates), errors="ignore")
-        terms = {"protect": _terms(self.protect, data, protect), "remove": _terms(self.remove, data, remove)}
-        named = (self.batch_key, *map(columns_of, terms.values()), self.order, self.replicates)
-        for role, names in zip(given, map(as_names, named), strict=False):
+        terms = {role: _terms(getattr(self, role), data, given[role]) for role in ("protect", "remove")}
+        for role in given:
+            names = columns_of(terms[role]) if role in terms else as_names(getattr(self, OPTIONS[role]))
             if isinstance(data, pd.DataFrame):
                 given[role] = in_order_of(given[role], role, data.index)
                 for name in names if given[role] is None else ():
@@ -156,7 +110,8 @@ class Confounded(TransformerMixin, BaseEstimator):
         )
 
     def _adopt(self, correction: Correction) -> Self:
-        self._correction, self.diagnostics_ = correction, correction.diagnostics
+        self._correction: Correction = correction
+        self.diagnostics_ = correction.diagnostics
         self.scale_, self.n_features_in_ = correction.model.scale.name, len(correction.model.skipped)
         self.__dict__.pop("feature_names_in_", None)
         if correction.genes is not None:
@@ -193,6 +148,7 @@ class Confounded(TransformerMixin, BaseEstimator):
         protect: Any = None,
         remove: Any = None,
         order: Any = None,
+        size_factors: Any = None,
         replicates: Any = None,
         save_labels: pd.Series | None = None,
     ) -> Self:
@@ -202,7 +158,7 @@ class Confounded(TransformerMixin, BaseEstimator):
         """
         if y is not None and batch is None and self.batch_key is None:
             raise TypeError("The batch is a keyword argument: call fit(X, batch=...).")
-        data = self._data(X, batch, protect, remove, order, replicates=replicates)
+        data = self._data(locals())
         correction = Correction.fit(data, self._options(), self.device)
         if save_labels is not None:
             given = save_labels if data.samples is None else in_order_of(save_labels, "save_labels", data.samples)
@@ -211,14 +167,21 @@ class Confounded(TransformerMixin, BaseEstimator):
         return self._adopt(correction)
 
     def transform(
-        self, X: Any, *, batch: Any = None, protect: Any = None, remove: Any = None, order: Any = None
+        self,
+        X: Any,
+        *,
+        batch: Any = None,
+        protect: Any = None,
+        remove: Any = None,
+        order: Any = None,
+        size_factors: Any = None,
     ) -> Any:
         """The corrected matrix, of the same kind as `X`. In a known batch, a row's output doesn't depend on others.
 
         A new batch is mapped from its rows in `X`, and the model stays as it is; `adapt` keeps what is learnt.
         A dask array gives a dask array, and nothing is computed yet. A matrix on disk gives one in memory.
         """
-        data = self._data(X, batch, protect, remove, order)
+        data = self._data(locals())
         return self._corrected(X, data, self._job(data))
 
     def _corrected(self, X: Any, data: Data, job: Job) -> Any:
@@ -237,30 +200,45 @@ class Confounded(TransformerMixin, BaseEstimator):
         protect: Any = None,
         remove: Any = None,
         order: Any = None,
+        size_factors: Any = None,
         replicates: Any = None,
     ) -> Any:
         """`fit`, then `transform`."""
-        data = self._data(X, batch, protect, remove, order, replicates=replicates)
+        data = self._data(locals())
         if not is_dask(X):
             check_memory(data.matrix)
         self._adopt(Correction.fit(data, self._options(), self.device))
         return self._corrected(X, data, self._job(data, is_fitted=True))
 
     def embed(
-        self, X: Any, *, batch: Any = None, protect: Any = None, remove: Any = None, order: Any = None
+        self,
+        X: Any,
+        *,
+        batch: Any = None,
+        protect: Any = None,
+        remove: Any = None,
+        order: Any = None,
+        size_factors: Any = None,
     ) -> np.ndarray:
         """The batch-free embedding, in one space for fitted and adapted batches."""
-        return self._job(self._data(X, batch, protect, remove, order), genes=False).run().embedding
+        return self._job(self._data(locals()), genes=False).run().embedding
 
-    def adapt(self, X: Any, *, batch: Any = None, protect: Any = None, remove: Any = None, order: Any = None) -> Self:
+    def adapt(
+        self,
+        X: Any,
+        *,
+        batch: Any = None,
+        protect: Any = None,
+        remove: Any = None,
+        order: Any = None,
+        size_factors: Any = None,
+    ) -> Self:
         """Learn the batches of `X` that the model doesn't know. Its output for the others stays the same."""
-        return self._adopt(correction_of(self).adapted(self._data(X, batch, protect, remove, order), self.device))
+        return self._adopt(correction_of(self).adapted(self._data(locals()), self.device))
 
     def resume(self, X: Any, *, batch: Any = None) -> Self:
         """Train the published network further, on any batches, with the settings that `method` now has."""
-        return self._adopt(
-            correction_of(self).resumed(self._data(X, batch, None, None, None), self._options(), self.device)
-        )
+        return self._adopt(correction_of(self).resumed(self._data(locals()), self._options(), self.device))
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """The gene names."""

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ._data.scales import Scale
+from ._data.scale import Scale
 from ._design.coding import DesignMatrix
 from ._design.design import Design
 from ._matrix.values import Matrix
@@ -87,6 +87,7 @@ class Fit:
     reason: str = "the published network assumes it"
     absent: list[int] = field(default_factory=list)  # genes that a batch lacks
     drifts: bool = False
+    description: str = ""  # what the data was taken as, and why
     hiding: dict[str, float] = field(default_factory=dict)  # how well that went
 
 

@@ -13,7 +13,7 @@ from anndata import AnnData
 from .._design.columns import as_columns, as_names, labels
 from .._design.design import NO_KEY, UNKNOWN, Design, is_missing, one_batch, with_unknown_batches
 from .._design.formula import columns_of, terms_of
-from .._io.stores import source_files
+from .._io import stores
 from .._matrix.lazy import Lazy, as_matrix, is_dask, is_lazy
 from .._matrix.memory import loaded
 from .._matrix.values import Matrix, check_finite, dense_rows
@@ -34,6 +34,11 @@ def check_annotated(adata: object) -> None:
         )
     if not isinstance(adata, AnnData):
         raise TypeError(f"Expected an AnnData, not a {type(adata).__name__}. For arrays, use pyconfounded.Confounded.")
+
+
+def source_of(adata: AnnData) -> dict[str, str]:
+    """What the container that it was read from holds: a `name`, and any `kind` and `scale`."""
+    return adata.uns.get(stores.SOURCE, {})
 
 
 def matrix_of(adata: AnnData, layer: str | None, *, lazy: bool = False) -> Matrix:
@@ -87,6 +92,7 @@ def design_of(
     remove: Names = (),
     replicates: Names | None = None,
     order: Names | None = None,
+    size_factors: Names | None = None,
     *,
     to_correct: bool = False,
 ) -> Design:
@@ -103,27 +109,18 @@ def design_of(
         remove=obs_columns(adata, columns_of(removed_terms)),
         replicates=obs_columns(adata, replicates),
         order=obs_columns(adata, order),
+        size_factors=obs_columns(adata, size_factors),
         terms=[str(term) for term in terms],
         removed_terms=[str(term) for term in removed_terms],
     )
 
 
-def known_columns(adata: AnnData, names: list[str], batch_key: Names | None) -> pd.DataFrame:
+def known_columns(adata: AnnData, names: list[str], batch_key: Names | None, rows: Any = slice(None)) -> pd.DataFrame:
     """Columns without missing values. Samples without a batch share a further one."""
-    columns = obs_columns(adata, names)
+    columns = obs_columns(adata, list(dict.fromkeys(names))).iloc[rows].copy()
     for name in as_names(batch_key):
         columns[name] = np.where(is_missing(columns[name]), UNKNOWN, np.asarray(labels(columns[name]), object))
-    return Design(columns).batch
-
-
-def protected_matrix(adata: AnnData, protect: Names) -> np.ndarray:
-    """Samples x the coded columns."""
-    from .._design.coding import Term  # which imports torch
-
-    terms = terms_of(protect, adata.obs.columns)
-    frame = known_columns(adata, columns_of(terms), None)
-    tables = [Term.fit(str(term), frame)(frame) for term in terms]
-    return np.hstack([np.zeros((adata.n_obs, 0)), *(table[rows] for table, rows in tables)])
+    return Design(columns.reset_index(drop=True)).batch.set_axis(columns.index)
 
 
 def check_raw(adata: AnnData, layer: str | None) -> None:
@@ -149,7 +146,7 @@ def files_of(adata: AnnData) -> list[Path]:
     """The files in which any part of `adata` lies."""
     parts = [*(getattr(adata, part).values() for part in ("layers", "obsm", "varm", "obsp", "varp"))]
     matrices = [adata.X, None if adata.raw is None else adata.raw.X, *chain(*parts)]
-    return [*filter(None, [adata.filename]), *chain(*map(source_files, matrices))]
+    return [*filter(None, [adata.filename]), *chain(*map(stores.source_files, matrices))]
 
 
 def copy_of(adata: AnnData) -> AnnData:

@@ -16,19 +16,6 @@ from .._runtime.spelling import arg
 from .inputs import design_of, obs_columns
 
 
-def check_unused(cause: str, options: Options, names: Sequence[str], **others: Any) -> None:
-    """Refuse options that the argument `cause` would silently override."""
-    defaults = vars(Options())
-    given = [
-        name
-        for name in names
-        if (value := getattr(options, name)) is not defaults[name]
-        and not (isinstance(value, str | int | float) and value == defaults[name])
-    ]
-    if given := given + [name for name, value in others.items() if value is not None]:
-        raise ValueError(f"With {arg(cause)}, leave out {', '.join(map(arg, given))}.")
-
-
 def correction_from(model: Any, device: Any, outputs: Sequence[PathLike | None]) -> tuple[Correction, Any]:
     """With the device to use, which an estimator may name."""
     if isinstance(model, Confounded):
@@ -52,4 +39,11 @@ def design_for(correction: Correction, adata: AnnData, options: Options) -> Desi
         and ("batch" not in adata.obs or len(fitted["batch"]) > 1 or fitted["batch"] == [NO_KEY])
     )
     roles = {role: as_names(getattr(options, role)) or fitted[role] for role in ("protect", "remove", "order")}
-    return design_of(adata, fitted["batch"] if is_default else options.batch_key, **roles, to_correct=True)
+    sizes = [options.size_factors] if options.size_factors else sizes_for(correction, adata)
+    batch_key = fitted["batch"] if is_default else options.batch_key
+    return design_of(adata, batch_key, **roles, size_factors=sizes, to_correct=True)
+
+
+def sizes_for(correction: Correction, adata: AnnData) -> list[str]:
+    """The column that the model's size factors came from, if the data has it."""
+    return [name for name in as_names(correction.options.size_factors) if name in adata.obs]

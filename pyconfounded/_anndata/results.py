@@ -24,6 +24,7 @@ from .._matrix.values import same_format
 from .._runtime.files import PathLike, atomic, check_apart
 from .._runtime.messages import log, require
 from .._runtime.spelling import arg
+from .described import claims_of
 from .entries import all_slots, announce_losses, check_key, check_not_the_users, record
 from .inputs import copy_of, embedding_of, files_of, matrix_of
 
@@ -46,14 +47,14 @@ class Task:
     is_mapped: bool = False  # the correction wasn't fitted on this data
 
     def __post_init__(self) -> None:
+        claims = claims_of(self.adata, self.layer)
         if self.use_rep is None:
-            self.data = Data(
-                matrix_of(self.adata, self.layer, lazy=True), self.adata.var_names, self.design, self.adata.obs_names
-            )
+            matrix = matrix_of(self.adata, self.layer, lazy=True)
+            self.data = Data(matrix, self.adata.var_names, self.design, self.adata.obs_names, claims)
             self.given = self.adata.X if self.layer is None else self.adata.layers[self.layer]
         else:
             self.given = embedding_of(self.adata, self.use_rep)
-            self.data = Data(self.given, None, self.design)
+            self.data = Data(self.given, None, self.design, claims=claims, is_embedding=True)
             if self.use_rep == f"X_{self.key}":
                 raise ValueError(f"The result would replace {self.use_rep!r}. Give another {arg('key_added')}.")
         require(self.output, ("both", "embedding"), "output")
@@ -88,12 +89,7 @@ class Task:
             if self.save_model is not None:
                 correction.save(files.enter_context(atomic(self.save_model)))
             if self.out is not None:
-                self._write(
-                    files.enter_context(atomic(self.out)),
-                    job,
-                    job.stream(),
-                    entry,
-                )
+                self._write(files.enter_context(atomic(self.out)), job, job.stream(), entry)
                 return None
             if self.genes and is_dask(self.given):
                 some = covering_sample(self.design.combined().codes.astype(int), CHANGE_ROWS, np.random.default_rng(0))
@@ -126,7 +122,7 @@ class Task:
     def _entry(self, correction: Correction, job: Job, more: dict[str, Any]) -> dict[str, Any]:
         options, model = correction.options, correction.model
         params = options.stored | {"batch_key": list(self.design.batch), "scale": model.scale.name}
-        params |= {"composition": correction.diagnostics.get("composition")}
+        params |= {"composition": correction.diagnostics.get("composition"), "kind": getattr(model, "family", None)}
         params |= {"protect": self.design.terms, "remove": self.design.removed_terms}
         params |= {"output": self.output, "layer": self.layer, "use_rep": self.use_rep, **more}
         params |= {name: np.array(params[name]) for name in ("mask_var", "skip_genes") if params[name] is not None}

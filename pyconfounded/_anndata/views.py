@@ -7,13 +7,14 @@ import pandas as pd
 import torch
 from anndata import AnnData
 
-from .._data import profile, scales
+from .._data.description import Description
 from .._data.sampling import covering_sample
 from .._design.checks import check_batches
 from .._design.columns import as_names, is_continuous, labels
 from .._matrix.lazy import as_matrix
 from .._matrix.values import check_finite, dense_rows
 from .._runtime.messages import require
+from .described import description_of
 from .entries import corrections
 from .inputs import Names, design_of, matrix_of, obs_columns, rows_of
 
@@ -55,6 +56,7 @@ class Views:
     label: pd.Categorical | None
     by_name: dict[str, View]  # the uncorrected values come first
     rows: np.ndarray  # of the AnnData
+    is_cells: bool
 
 
 def _filled(values: np.ndarray) -> np.ndarray:
@@ -71,7 +73,7 @@ def views_of(
     layer: str | None,
     size: int,
     seed: int,
-    scale: str = "auto",
+    description: Description | None = None,
 ) -> Views:
     """`layers=None` takes the layers that this package wrote. Samples without a label are left out."""
     design = design_of(adata, batch_key)
@@ -86,13 +88,15 @@ def views_of(
         check_batches(str(name), labels(column))
     part = rows_of(adata, rows)
     raw = dense_rows(matrix_of(part, layer), slice(None))
-    fitted = scales.Scale.fit(profile.choose(raw, scale), raw)
+    description = description or description_of(adata, layer)
+    scale = description.scale.plain
     by_name = {}
     for name in [RAW, *layers]:
         given = raw if name == RAW else dense_rows(matrix_of(part, name), slice(None))
-        logs = given if fitted.name == "log" else fitted.to_log(torch.as_tensor(given.clip(0))).numpy()
+        logs = scale.to_log(torch.as_tensor(given.clip(scale.least))).numpy()
         by_name[name] = View(given, _filled(logs), False)
     for name in as_names(embeddings):
         check_finite(points := as_matrix(part.obsm[name]))
         by_name[name] = View(given := dense_rows(points, slice(None)), _filled(given), True)
-    return Views(design[rows].combined(), None if groups is None else labels(groups.iloc[rows]), by_name, rows)
+    label = None if groups is None else labels(groups.iloc[rows])
+    return Views(design[rows].combined(), label, by_name, rows, description.is_cells)

@@ -15,7 +15,6 @@ from .._anndata.results import Task
 from .._anndata.views import groups_of
 from .._correction.correction import Correction
 from .._design.design import NO_KEY
-from .._design.formula import columns_of
 from .._io import stores
 from .._options.paper import Paper
 from .._runtime.files import atomic, check_apart
@@ -68,13 +67,9 @@ def run(args: Namespace) -> None:
     check_apart(
         paths, [args.input, args.samples, args.model, None if args.load_model == args.save_model else args.load_model]
     )
-    source = files.load(
-        args,
-        [*names, *columns_of(args.protect + args.remove), args.label, args.replicates, args.save_labels, args.order],
-    )
+    source = files.load(args, [*names, args.label, args.save_labels])
+    options = files.options(args, source)
     batch = files.columns(source, names)
-    protect = files.terms(source, args.protect)
-    remove = files.terms(source, args.remove)
     adata, table, label = source.adata, files.table_for(source, output), files.column(source, args.label)
     if (args.embedding_only or args.use_rep) and (table or args.report):
         raise ValueError(
@@ -95,27 +90,15 @@ def run(args: Namespace) -> None:
                 method=method,
                 layer=args.layer,
                 key_added=args.key_added,
-                protect=protect,
-                remove=remove,
-                reference=args.reference,
-                scale=args.scale,
                 output="embedding" if args.embedding_only else "both",
-                mask_var=args.mask_var,
                 save_model=model,
                 out=out,
                 device=args.device,
                 random_state=args.seed,
-                composition=args.composition,
-                replicates=files.column(source, args.replicates),
-                zeros=args.zeros,
-                skip_genes=args.skip_genes[0] if len(args.skip_genes) == 1 else args.skip_genes or None,
-                n_comps=args.n_comps,
-                hide=args.hide,
-                strength=args.strength,
-                order=files.column(source, args.order),
                 use_rep=args.use_rep,
                 model=args.model,
                 save_labels=files.column(source, args.save_labels),
+                **options,
             )
         if table:
             files.write_table(table, result, adata.layers[args.key_added])
@@ -127,6 +110,6 @@ def run(args: Namespace) -> None:
             from ..tl import report as write_report
 
             methods = list(dict.fromkeys([args.key_added, "combat"]))
-            options: dict[str, Any] = {"protect": protect, "layer": args.layer, "random_state": args.seed}
+            options = {"protect": options["protect"], "layer": args.layer, "random_state": args.seed}
             write_report(adata, batch, label, path=report, methods=methods, **options)
     print("Wrote", ", ".join(str(path) for path in paths if path))

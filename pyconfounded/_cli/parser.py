@@ -2,10 +2,12 @@
 
 import argparse
 from collections.abc import Callable
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, NoReturn
 
 from .. import __version__
+from .._options.declared import Declared
 
 EXAMPLES = {
     "demo": ["demo -o example"],
@@ -20,6 +22,7 @@ EXAMPLES = {
         "differential counts.tsv --samples sheet.csv --condition disease -b run --volcano volcano.png",
         "differential cells.h5ad --layer counts --condition disease --sample donor --groupby cell_type",
     ],
+    "abundance": ["abundance cells.h5ad --condition disease --sample donor --groupby cell_type --plot shares.png"],
     "label": ["label query_confounded.h5ad fixed.zarr --label cell_type -o labels.csv"],
     "apply": ["apply atlas.model more.h5ad -o fixed.zarr --workers 4"],
     "report": ["report counts.tsv --samples sheet.csv -b run --label tissue -o report.html"],
@@ -63,14 +66,22 @@ def _list(parser: Any, *flags: str, help: str, metavar: str = "COLUMNS") -> None
     parser.add_argument(*flags, type=_names, action="extend", default=[], metavar=metavar, help=help)
 
 
-def _protect(parser: Any) -> None:
-    meaning = 'columns whose effect must stay, or a formula: "~ sex + bs(age, df=4)"'
-    parser.add_argument("--protect", type=_terms, action="extend", default=[], metavar="COLUMNS", help=meaning)
-
-
-def _scale(parser: argparse.ArgumentParser) -> None:
-    scales = ["auto", "counts", "linear", "log", "fraction"]
-    parser.add_argument("--scale", choices=scales, default="auto", help="of the values")
+def _options(parser: Any, *names: str) -> None:
+    """The flags of these declared options, or of all."""
+    lists = {"action": "extend", "default": []}
+    kinds: dict[str, dict[str, Any]] = {
+        "TERMS": {"type": _terms, **lists},
+        "GENES": {"type": _names, **lists},
+        "N": {"type": _positive},
+        "NUMBER": {"type": float},
+    }
+    for option in (each for each in fields(Declared) if each.metadata and each.name in (names or [each.name])):
+        takes = option.metadata["takes"]
+        own = {"choices": takes} if isinstance(takes, tuple) else {"metavar": takes} | kinds.get(takes, {})
+        own = {"default": option.default, "help": option.metadata["meaning"]} | (
+            own if takes else {"action": "store_true"}
+        )
+        parser.add_argument(f"--{option.name.replace('_', '-')}", **own)
 
 
 def _input(parser: argparse.ArgumentParser) -> None:
@@ -92,27 +103,9 @@ def _correct(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-o", "--output", "--output-file", type=Path, help="default: <name>_confounded, in the input's format")
     _list(parser, "-b", "--batch", "--batch-col", help="the batch, or several, coarsest first (default: batch)")
-    _protect(parser)
-    meaning = "continuous confounders to take out, or a formula"
-    add("--remove", type=_terms, action="extend", default=[], metavar="COLUMNS", help=meaning)
-    add("--order", metavar="COLUMN", help="the run order or time, along which drift is removed")
     add("--no-batch", action="store_true", help="take out --remove and --order alone")
-    add("--reference", metavar="BATCH", help="a batch that stays as it is")
     add("--method", choices=["residual", "paper"], help="default: residual")
-    _scale(parser)
-    add(
-        "--composition",
-        choices=["auto", "same", "different"],
-        default="auto",
-        help="whether the batches hold the same mix of samples",
-    )
-    add("--replicates", metavar="COLUMN", help="samples that share a value are the same specimen")
-    add("--hide", action="store_true", help="go on until a classifier can hardly tell the batch")
-    add("--strength", type=float, default=1.0, help="for cells: raise it to mix the batches harder (default: 1)")
-    add("--zeros", choices=["auto", "keep"], default="auto", help="keep: fill no zero, and make none")
-    _list(parser, "--skip-genes", metavar="GENES", help="genes that stay as they are, or a var column that marks them")
-    add("--n-comps", type=_positive, metavar="N", help="the embedding's dimensions (default: 30)")
-    add("--mask-var", metavar="COLUMN", help="a var column that marks the genes that define the embedding")
+    _options(parser)
     add("--use-rep", metavar="KEY", help="correct this embedding of h5ad or Zarr, and no genes")
     add("--model", type=Path, metavar="FILE", help="map the input onto this saved model, and learn its new batches")
     add("--key-added", default="confounded", metavar="NAME", help="the result's name in h5ad or Zarr")
@@ -153,26 +146,37 @@ def _where(parser: argparse.ArgumentParser) -> None:
 def _factors(parser: argparse.ArgumentParser) -> None:
     _input(parser)
     add = parser.add_argument
-    add("-o", "--output", type=Path, default=Path("factors.csv"), metavar="CSV", help="a sheet (default: factors.csv)")
-    _protect(parser)
+    add(
+        "-o", "--output", type=Path, default=Path("factors.csv"), metavar="TABLE", help="a sheet (default: factors.csv)"
+    )
+    _options(parser, "protect", "kind", "scale", "size_factors")
     _list(parser, "-b", "--batch", help="known batches")
     add("-n", "--n", type=_positive, help="how many factors (default: those that stand out from noise)")
     _list(parser, "--control-genes", metavar="GENES", help="unaffected genes, or a var column that marks them")
-    _scale(parser)
+
+
+def _test(parser: argparse.ArgumentParser, output: str, *, of_cells: bool) -> None:
+    _input(parser)
+    add = parser.add_argument
+    add("-o", "--output", type=Path, default=Path(output), metavar="TABLE", help=f"default: {output}")
+    add("--condition", required=True, metavar="COLUMN", help="what to test; group:sex is an interaction")
+    _list(parser, "--contrast", metavar="TESTED,REFERENCE", help="default: the second of two groups against the first")
+    _list(parser, "-b", "--batch", help="the batch, or several")
+    add("--covariates", type=_terms, action="extend", default=[], metavar="TERMS", help="columns, or a formula")
+    add("--subject", metavar="COLUMN", help="where subjects gave several samples")
+    add("--sample", required=of_cells, metavar="COLUMN", help="for cells: their donor or sample")
+    add("--groupby", required=of_cells, metavar="COLUMN", help="test each of these groups, such as cell types")
+
+
+def _abundance(parser: argparse.ArgumentParser) -> None:
+    _test(parser, "types.csv", of_cells=True)
+    parser.add_argument("--plot", type=Path, metavar="IMAGE", help="draw each sample's shares")
 
 
 def _differential(parser: argparse.ArgumentParser) -> None:
-    _input(parser)
+    _test(parser, "genes.csv", of_cells=False)
     add = parser.add_argument
-    add("-o", "--output", type=Path, default=Path("genes.csv"), metavar="CSV", help="default: genes.csv")
-    add("--condition", required=True, metavar="COLUMN", help="what to test")
-    _list(parser, "--contrast", metavar="TESTED,REFERENCE", help="default: the second of two groups against the first")
-    _list(parser, "-b", "--batch", help="the batch, or several")
-    _list(parser, "--covariates", help="further columns to adjust for")
-    add("--subject", metavar="COLUMN", help="where subjects gave several samples")
-    add("--sample", metavar="COLUMN", help="for cells: their donor or sample")
-    add("--groupby", metavar="COLUMN", help="test in each of these groups, such as cell types")
-    _scale(parser)
+    _options(parser, "kind", "scale", "size_factors")
     add("--volcano", type=Path, metavar="IMAGE", help="draw the p-values against the fold changes")
     add("--p-values", type=Path, metavar="IMAGE", help="draw a histogram of the p-values")
 
@@ -183,7 +187,7 @@ def _label(parser: argparse.ArgumentParser) -> None:
     add("reference", type=Path, help="h5ad or Zarr, from the run that saved that model")
     add("--label", required=True, metavar="COLUMN", help="the reference's labels")
     add("--use-rep", default="X_confounded", metavar="KEY", help="the embedding in both (default: X_confounded)")
-    add("-o", "--output", type=Path, default=Path("labels.csv"), metavar="CSV", help="default: labels.csv")
+    add("-o", "--output", type=Path, default=Path("labels.csv"), metavar="TABLE", help="default: labels.csv")
 
 
 def _report(parser: argparse.ArgumentParser) -> None:
@@ -191,7 +195,7 @@ def _report(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", type=Path, default=Path("report.html"), help="default: report.html")
     _list(parser, "-b", "--batch", help="the batch (default: batch)")
     parser.add_argument("--label", metavar="COLUMN", help="a biological grouping, such as cell type")
-    _protect(parser)
+    _options(parser, "protect", "kind")
     _list(parser, "--methods", metavar="NAMES", help="methods, layers or embeddings to compare")
     parser.add_argument("--seed", type=int, default=0)
 
@@ -225,6 +229,7 @@ COMMANDS = {
     "apply": (_apply, "correct a file with a saved model"),
     "factors": (_factors, "find unknown batches, and add them to the sample sheet"),
     "differential": (_differential, "test each gene for a difference between conditions"),
+    "abundance": (_abundance, "test each cell type for a change in number"),
     "label": (_label, "carry a reference's labels to samples that were mapped onto it"),
     "report": (_report, "compare methods on a file, in an HTML page"),
     "study": (_study, "compare LASSO optimizers at predicting binary labels"),

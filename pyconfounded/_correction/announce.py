@@ -5,13 +5,15 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from .._data.scales import Scale
+from .._data.description import Description
+from .._data.scale import Scale
 from .._design.coding import Coding
 from .._design.columns import is_continuous
 from .._design.design import Design
 from .._design.formula import is_formula
 from .._matrix.values import Matrix
-from .._model import Fit, Model
+from .._model import Fit
+from .._options.options import Options
 from .._runtime.messages import listed, log, warn
 from .._runtime.spelling import arg, how_to_test, missing_mark
 from .data import Data
@@ -22,7 +24,7 @@ ASSUMPTIONS = {
 }
 
 
-def _outcome(diagnostics: dict[str, Any], scale: str) -> str:
+def _outcome(diagnostics: dict[str, Any]) -> str:
     names = listed(diagnostics["batches"]["key"].unique())
     moved = f"moved by {diagnostics['moved']:.1%} of their variance"
     if not diagnostics["batches"]["linked"].any() and not diagnostics["corrected"]:
@@ -30,9 +32,9 @@ def _outcome(diagnostics: dict[str, Any], scale: str) -> str:
     if not diagnostics["effect_found"]:
         return (
             f"Found no clear effect of {names}. That doesn't show that there is none: small batches can hide one. "
-            f"The values, taken as {scale}, {moved if diagnostics['corrected'] else 'are unchanged'}."
+            f"The values {moved if diagnostics['corrected'] else 'are unchanged'}."
         )
-    text = f"Corrected {names}, with the values taken as {scale}. They {moved}"
+    text = f"Corrected {names}. The values {moved}"
     text += f", {listed(diagnostics['most_moved'])} most." if len(diagnostics["most_moved"]) else "."
     if diagnostics["zeros_filled"] or diagnostics["values_zeroed"]:
         text += " {zeros_filled:.1%} of zeros were filled and {values_zeroed:.1%} of other values zeroed.".format(
@@ -65,26 +67,24 @@ def _protected(term: str, design: Design) -> str:
     return f"{term!r} as {'a continuous covariate' if is_continuous(column) else f'{column.nunique()} groups'}"
 
 
-def announce(diagnostics: dict[str, Any], model: Model, fit: Fit, design: Design, genes: list[str]) -> None:
-    scale = model.scale.name
+def announce(diagnostics: dict[str, Any], fit: Fit, design: Design, genes: list[str]) -> None:
     batches = diagnostics["batches"]
     removed = [*design.remove, *design.order]
     if len(batches) == design.batch.shape[1] and removed:
-        outcome = f"They moved by {diagnostics['moved']:.1%} of their variance" if fit.corrects else "It shows none"
-        log.info(f"Removed the effect of {listed(removed)} from one batch of {scale} values. {outcome}.")
+        outcome = (
+            f"The values moved by {diagnostics['moved']:.1%} of their variance" if fit.corrects else "It shows none"
+        )
+        log.info(f"Removed the effect of {listed(removed)} from one batch. {outcome}.")
         return
     if len(batches) == design.batch.shape[1]:
-        log.info(
-            f"One batch needs no correction. The model is a reference on the {scale} scale, for others to be mapped "
-            "onto."
-        )
+        log.info("One batch needs no correction. The model is a reference for others to be mapped onto.")
         return
     lines = [f"Took {arg('composition', fit.composition)}, as {fit.reason}: {ASSUMPTIONS[fit.composition]}."]
     if design.protect.shape[1]:
         lines.append(f"Protected {', '.join(_protected(term, design) for term in design.terms)}.")
     if design.order.shape[1]:
         lines.append(f"{'Removed' if fit.drifts else 'Found no'} drift along {listed(design.order)}.")
-    lines.append(_outcome(diagnostics, scale))
+    lines.append(_outcome(diagnostics))
     if fit.hiding:
         lines.append(_hiding(fit.hiding))
     if fit.corrects:
@@ -95,8 +95,20 @@ def announce(diagnostics: dict[str, Any], model: Model, fit: Fit, design: Design
     _warn_of_what_stays(fit, list(batches["batch"][~batches["linked"]]), genes)
 
 
+def announce_description(description: Description, options: Options) -> None:
+    log.info(description)
+    if description.is_cells and options.use_rep is None and options.fits_genes and description.scale.floor is None:
+        warn(
+            "These cells were scaled, which hides their zeros, so the genes will still show the batch. Correct "
+            "the log-normalised values, and scale the result."
+        )
+
+
 def announce_left_out(data: Data, fitted: np.ndarray, coding: Coding) -> None:
-    rows = np.setdiff1d(np.arange(len(data.design)), fitted)
+    if coding.blanks:
+        names = [name for groups in coding.blanks.values() for name in groups]
+        log.info(f"The samples of {listed(names)} are taken as blanks. They aren't fitted, and stay as they are.")
+    rows = np.setdiff1d(np.flatnonzero(~coding.is_blank(data.design)), fitted)
     if not len(rows):
         return
     log.info(

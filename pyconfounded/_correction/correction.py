@@ -1,7 +1,6 @@
 """Fit, extend, store and apply a correction."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,82 +8,25 @@ import pandas as pd
 import torch
 
 from .._apply.job import Job
-from .._apply.passes import over_blocks
-from .._data import profile
-from .._data.sampling import Sample, bulk_sample_size, cell_sample_size, sample_size
-from .._data.scales import Scale
-from .._design.checks import check, check_fitted
-from .._design.coding import Coding
+from .._data.sampling import Sample, sample_size
+from .._design.checks import check
 from .._design.design import Design
 from .._matrix.genes import GeneMatch
-from .._matrix.lazy import stored_count
-from .._method import fit as method
 from .._method.model import ResidualModel
 from .._model import Fit
-from .._options.options import COMPOSITIONS, Options
+from .._options.options import Options, check_choices
 from .._paper.model import PaperModel
 from .._runtime.devices import choose_device, plain_torch, to_device
 from .._runtime.files import PathLike
-from .._runtime.messages import listed, log, require, warn
+from .._runtime.messages import listed, log, warn
 from .._runtime.spelling import arg, phrase
 from .._store import file
 from . import mapping
-from .announce import announce, announce_adapted, announce_left_out, warn_of_values
+from .announce import announce, announce_adapted, warn_of_values
 from .data import Data
 from .diagnostics import diagnose, diagnose_mapped, space_of
-from .hiding import hiding_figures
+from .fitting import fit_model
 from .labelling import labeller_of
-
-
-def _fit_residual(data: Data, options: Options, asked: Any) -> tuple[ResidualModel, Fit, Sample]:
-    choice = data.device(asked)
-    device = choice()
-    genes = data.matrix.shape[1]
-    size = sample_size(data.design, genes)
-    coding, rows = Coding.fit(data.design)
-    fitted = data.design[rows]
-    check_fitted(fitted, options.reference)
-    if len(fitted.combined().categories) < len(data.design.combined().categories):
-        options = replace(options, keep_model=True)  # for the batches that are left out to be mapped onto
-    announce_left_out(data, rows, coding)
-    sample = data.sample(size, options, rows)
-    name = profile.choose(sample.matrix, options.scale)
-    if (
-        (name, options.scale) == ("counts", "auto")
-        and data.design.order.shape[1]
-        and profile.least_value(sample.matrix) > 1
-    ):
-        name = "linear"  # an instrument's readings, as counts start at 1
-    scale = Scale.fit(name, sample.matrix)
-    # An embedding has no floor, and its far values are rare cell types.
-    scale = scale.with_floor(sample.matrix) if options.use_rep is None else replace(scale, bounds=None)
-    family = method.family_of(sample, fitted, scale, options)
-    wanted = bulk_sample_size(data.design, genes)
-    if family.name == "cells":
-        wanted = cell_sample_size(data.design, stored_count(sample.matrix) / len(sample.rows))
-    if min(wanted, len(data.design)) > size:
-        del sample
-        sample = data.sample(wanted, options, rows)
-    over_all = partial(over_blocks, data.matrix, data.design, device, choice)
-    model, fit = method.fit(sample, coding, scale, family, options, device, over_all)
-    if not (options.hide and options.fits_genes):
-        return model, fit, sample
-
-    def refit(some: Sample) -> ResidualModel:
-        over_some = partial(over_blocks, some.matrix, some.design, device, choice)
-        own = replace(options, keep_model=False, output="both")
-        return method.fit(some, coding, scale, family, own, device, over_some)[0]
-
-    return model, replace(fit, hiding=hiding_figures(to_device(model, "cpu"), sample, refit)), sample
-
-
-def _fit_network(data: Data, options: Options, asked: Any) -> tuple[PaperModel, Fit, Sample]:
-    device = choose_device(asked)
-    sample = data.sample(sample_size(data.design, data.matrix.shape[1]), options)
-    scale = profile.choose(sample.matrix, options.scale)
-    if options.scale == "auto" and scale == "fraction":  # the network's own range is [0, 1]
-        scale = "log"
-    return *PaperModel.fit(sample, scale, options, device), sample
 
 
 @dataclass(frozen=True)
@@ -103,14 +45,14 @@ class Correction:
         options = options.checked(data.design, data.matrix.shape[1], data.genes)
         data = replace(data, design=data.design.with_bridges_alike())
         check(data.design, reference=options.reference, allow_one_batch=options.keep_model and not options.paper)
-        model, fit, sample = (_fit_network if options.paper else _fit_residual)(data, options, device)
+        model, fit, sample = fit_model(data, options, device)
         names = None if data.genes is None else list(data.genes.astype(str))
         return cls(options, to_device(model, "cpu"), names, diagnostics={})._diagnosed(fit, sample, data.design)
 
     def _diagnosed(self, fit: Fit, sample: Sample, design: Design) -> "Correction":
         names = self._names()
         diagnostics = diagnose(self.model, fit, sample, names, self.options)
-        announce(diagnostics, self.model, fit, design, names)
+        announce(diagnostics, fit, design, names)
         warn_of_values(self.model.scale, sample.matrix, names)
         return replace(self, diagnostics=diagnostics | {"space": space_of(self.model)})
 
@@ -174,7 +116,7 @@ class Correction:
         return self._learnt(self.model, data, device, "auto")
 
     def _learnt(self, model: ResidualModel, data: Data, device: Any, composition: str) -> "Correction":
-        require(composition, COMPOSITIONS, "composition")
+        check_choices(composition=composition)
         rows = mapping.learnable_rows(model, data.design)
         if not len(rows):
             return self
@@ -194,7 +136,9 @@ class Correction:
     def diagnostics_of(self, job: Job) -> dict[str, Any]:
         """For a job on other data than the fitted."""
         own = diagnose_mapped(job, self._names())
-        return {name: self.diagnostics[name] for name in ("composition", "space") if name in self.diagnostics} | own
+        return {
+            name: self.diagnostics[name] for name in ("composition", "space", "data") if name in self.diagnostics
+        } | own
 
     def _names(self) -> list[str]:
         return self.genes or [f"column {at + 1}" for at in range(len(self.model.skipped))]
@@ -211,9 +155,9 @@ class Correction:
             raise ValueError(
                 f"To train further, the data needs the genes {listed(np.array(self._names())[match.missing])} too."
             )
-        sample = data.sample(sample_size(data.design, len(self.model.skipped)), options)
+        sample = data.sample(sample_size(data.design, len(self.model.skipped)), options.random_state)
         sample.matrix = match.to_model(sample.matrix)
-        profile.check_alike(self.model.scale.name, self.model.scale.profile, sample.matrix)
+        self.model.check_values(sample.matrix)
         model, fit = self._model_on(choose_device(device)).resume(sample, options.paper)
         return replace(self, options=options, model=to_device(model, "cpu"))._diagnosed(fit, sample, data.design)
 

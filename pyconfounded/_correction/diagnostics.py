@@ -86,6 +86,7 @@ def diagnose(
     job = Job(model, sample.matrix, sample.design, genes=options.fits_genes or isinstance(model, PaperModel))
     clusters = fit.findings[-1].clusters.cpu().numpy()
     return {
+        "data": fit.description,
         "corrected": fit.corrects,
         "effect_found": any(found.found for found in fit.findings),
         "composition": fit.composition,

@@ -15,7 +15,6 @@ from .._method.mapping import adapt
 from .._method.model import ResidualModel, in_key_order
 from .._model import Fit
 from .._numerics import blocks
-from .._options.options import Options
 from .._runtime.devices import DeviceChoice
 from .data import Data
 
@@ -40,7 +39,8 @@ def learnt(
     is_kept: bool = True,
 ) -> tuple[ResidualModel, Fit]:
     """With the batches of these rows. A rare group's effect is unknown, so its samples count only if none else does."""
-    batch, is_unnamed = data.design[rows].combined().codes, model.coding.is_unnamed(data.design[rows])
+    design = data.design[rows]
+    batch, is_unnamed = design.combined().codes, model.coding.is_unnamed(design) | model.coding.is_blank(design)
     rows = rows[~is_unnamed | ~np.isin(batch, batch[~is_unnamed])]
     model = replace(model, coding=model.coding.with_part(data.design[rows] if is_kept else None))
     if model.reference is None:
@@ -48,7 +48,7 @@ def learnt(
     size = sample_size(data.design[rows], data.matrix.shape[1])
     if model.family == "cells" and not len(match.missing):
         size = cell_sample_size(data.design[rows], stored_count(data.matrix) / len(data.design))
-    sample = data.sample(size, Options(random_state=model.seed), among=rows)
+    sample = data.sample(size, model.seed, among=rows)
     model.check_values(sample.matrix, is_new=True)
     over_all = partial(over_blocks, data.matrix, data.design, model.skipped.device, choice)
     return adapt.adapt(model, sample, match, composition, over_all)
@@ -56,7 +56,7 @@ def learnt(
 
 def namesakes(model: ResidualModel, data: Data, match: GeneMatch) -> list[str]:
     """The batches that have the name of a known one, and can't be it."""
-    known = np.setdiff1d(np.arange(len(data.design)), model.unknown(data.design))
+    known = np.setdiff1d(np.flatnonzero(~model.coding.is_blank(data.design)), model.unknown(data.design))
     if model.reference is None or not len(known):
         return []
     size = min(CHECKED_ROWS, blocks.stream_rows(data.matrix.shape, stored_count(data.matrix)))

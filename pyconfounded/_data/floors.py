@@ -1,16 +1,32 @@
 """What the least values of a matrix mean: a floor that stands for "not detected", or a zero for "not measured"."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from .._matrix.values import Matrix
-from .profile import LEAST_INTENSITY, STRAY, least_value, some_rows
+from .profile import STRAY, least_value, some_rows
 
 SEEN_VALUES = 2**22
-LEAST_LOG_INTENSITY = 2.0  # LEAST_INTENSITY as a log10; other bases give more
 FEWEST_ROWS = 8
 PILE = 0.01  # of a sample's values; so many tie at its least one only if that is a count of zero or of one
+
+
+@dataclass
+class Floor:
+    """On the model's scale."""
+
+    at_zero: bool  # zero is the least of the logs, and means "not detected"
+    pile: float = PILE
+
+    def __call__(self, logs: Tensor) -> Tensor:
+        """Samples x 1. A sample has a floor of its own if many of its values tie at its least one, as after voom."""
+        least = logs.nan_to_num(torch.inf).amin(dim=1, keepdim=True)
+        ties = (logs == least).sum(dim=1, keepdim=True) - 1
+        return torch.where(ties > max(self.pile * logs.shape[1], 2), least, 0 if self.at_zero else -torch.inf)
 
 
 def _some_rows(matrix: Matrix) -> Iterator[np.ndarray]:
@@ -31,9 +47,8 @@ def floor_of(matrix: Matrix, *, above: float = -np.inf) -> float | None:
     return least if (values == least).sum() > strays + by_design else None
 
 
-def zero_is_missing(matrix: Matrix, scale: str) -> bool:
-    """Whether zeros lie far under all measured values. In normalised counts, many of those tie at one count."""
-    least = {"linear": LEAST_INTENSITY, "log": LEAST_LOG_INTENSITY}.get(scale, np.inf)
+def zero_is_missing(matrix: Matrix, least: float) -> bool:
+    """Whether zeros lie under all measured values, from `least` up. In normalised counts, many tie at one count."""
     if least_value(matrix) < least:
         return False
     ties = measured = negative = 0

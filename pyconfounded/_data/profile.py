@@ -1,24 +1,27 @@
-"""Tell a matrix's scale from its values. Shares decide, so that no single value does."""
+"""What a matrix's values look like. Shares decide, so that no single value does."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
-from math import gcd
 
 import numpy as np
 import scipy.sparse as sp
 
 from .._matrix.values import Matrix, dense_rows
 from .._numerics import blocks
-from .._runtime.spelling import arg
 
-SCALES = ("auto", "counts", "log", "linear", "fraction")
 LARGEST_LOG = 50.0
 STRAY = 0.001  # up to this share of the values, or two, may break a scale's rule
 WHOLE = 0.2  # salmon and RSEM give a whole count wherever reads map to one gene; rounding to a decimal gives a tenth
 GROSS = 10.0  # a value this many ranges beyond the others is no measurement
 SEEN_VALUES = 2**18
 LEAST_INTENSITY = 100.0  # counts start at 1, so whole numbers that start here are an instrument's readings
+NOT_LOGGED = 1.0  # stands in for a base
+BASES = (NOT_LOGGED, 2.0, math.e, 10.0)
+BASE_ROWS = 8, 40  # the fewest that show a base, and the most that are read for it
+ROUNDING = 0.01  # what a few decimals leave of an exact ratio
+CLEARLY = 5.0  # times as well as any other must a base fit
 
 
 def seen_values(matrix: Matrix) -> np.ndarray:
@@ -27,7 +30,7 @@ def seen_values(matrix: Matrix) -> np.ndarray:
         values = matrix.data[:: matrix.nnz // SEEN_VALUES + 1]
     else:
         steps = count(matrix.size // SEEN_VALUES + 1)
-        values = matrix.flat[:: next(step for step in steps if gcd(step, matrix.shape[1]) == 1)]  # visits every gene
+        values = matrix.flat[:: next(step for step in steps if math.gcd(step, matrix.shape[1]) == 1)]  # in every gene
     return values[(values != 0) & (values == values)].astype(float)
 
 
@@ -39,6 +42,7 @@ class Profile:
     large: float
     low: float  # values outside these two are gross
     high: float
+    base: float | None = None  # of logs, where the values show it
 
     @classmethod
     def of(cls, matrix: Matrix) -> "Profile":
@@ -55,7 +59,9 @@ class Profile:
             return float(flags.mean()) if flags.sum() > strays else 0.0
 
         top = float(np.sort(np.abs(values))[-1 - strays]) if len(values) else 0.0
-        return cls(top, share(values < 0), share(values % 1 > 0), share(values > LARGEST_LOG), low, high)
+        negative, fractional, large = share(values < 0), share(values % 1 > 0), share(values > LARGEST_LOG)
+        base = _base(matrix) if fractional and not (negative or large) else None
+        return cls(top, negative, fractional, large, low, high, base)
 
 
 def least_value(matrix: Matrix) -> float:
@@ -79,52 +85,29 @@ def row_total(matrix: Matrix) -> float:
     return middle if np.isclose(sums, middle, rtol=1e-3).mean() > 0.8 else 0.0
 
 
-def choose(matrix: Matrix, asked: str) -> str:
-    """docs/python.md gives the rules."""
-    seen = Profile.of(matrix)
-    if seen.negative and asked not in ("auto", "log"):
-        raise ValueError(f"The matrix has negative values, so its scale can't be {asked}. Use {arg('scale', 'log')}.")
-    if asked == "fraction" and seen.top > 100:
-        raise ValueError(f"The matrix has values over 100, so it holds no fractions. Use {arg('scale', 'linear')}.")
-    if asked == "counts" and seen.fractional > 1 - WHOLE / 4 and not seen.large:
-        raise ValueError(
-            f"The matrix has fractions and no value over {LARGEST_LOG:g}, so it doesn't hold counts. Use "
-            f"{arg('scale', 'log')} or {arg('scale', 'linear')}."
-        )
-    if asked != "auto" or seen.negative:
-        return "log" if asked == "auto" else asked
-    if not seen.fractional or (seen.large and seen.fractional < 1 - WHOLE):
-        return "linear" if least_value(matrix) >= LEAST_INTENSITY else "counts"
-    percent = seen.top <= 100 and (seen.large > 0.05 or np.isclose(row_total(matrix), 100, rtol=1e-3))
-    return "fraction" if seen.top <= 1 or percent else "linear" if seen.large else "log"
+def _base(matrix: Matrix) -> float | None:
+    """That under which the rows' totals are equal, or each row's least values stand as one count to two."""
+    rows = [row[(row > 0) & (row < LARGEST_LOG)].astype(float) for row in some_rows(matrix, BASE_ROWS[1])]
+    rows = [row for row in rows if len(row) and row.min() < row.max()]
+    if len(rows) < BASE_ROWS[0]:
+        return None
+    least = np.array([[row.min(), row[row > row.min()].min()] for row in rows])
+    misfits = np.empty((2, len(BASES)))
+    for at, base in enumerate(BASES):
+        one, two = least.T if base == NOT_LOGGED else np.expm1(least.T * math.log(base))
+        totals = np.log([np.power(base, row).sum() - len(row) + 1e-30 for row in rows])
+        misfits[:, at] = np.median(np.abs(two / one - 2)), np.median(np.abs(totals - np.median(totals)))
+    misfits[1, 0] = np.inf  # logs can be given equal sums too
+    if len(np.unique(least[:, 0])) < len(rows) / 2:  # and rounded ones stand as one to two
+        misfits[0, 0] = np.inf
+    for misfit in misfits + ROUNDING:
+        best, second = np.sort(misfit)[:2]
+        if best < 2 * ROUNDING and second > CLEARLY * best:
+            return BASES[misfit.argmin()]
+    return None
 
 
-def check_alike(name: str, fitted: Profile | None, matrix: Matrix, *, may_be_centred: bool = False) -> None:
-    """Refuse values that are on another scale than `name`, which a model was fitted on."""
-    seen, fault = Profile.of(matrix), None
-    if seen.negative and name != "log":
-        fault = "has negative values"
-    elif fitted and seen.top:
-        faults = {
-            "is centred, with many negative values": seen.negative > 0.2
-            and not (fitted.negative or may_be_centred)
-            and seen.top < fitted.top,
-            "looks like counts": name in ("log", "fraction")
-            and not seen.fractional
-            and fitted.fractional > 0.5
-            and seen.top > max(fitted.top, 1),
-            "has far larger values": name == "log" and seen.large > 0 and seen.top > 3 * fitted.top,
-            "has values past the fractions' bound": name == "fraction" and seen.top > (1 if fitted.top <= 1 else 100),
-            "looks like logs": not seen.large
-            and seen.fractional > 1 - WHOLE
-            and (
-                fitted.fractional < 1 - WHOLE
-                if name == "counts"
-                else name == "linear" and fitted.top > 10 * seen.top and fitted.large > 0
-            ),
-        }
-        fault = next((text for text, holds in faults.items() if holds), None)
-    if fault:
-        raise ValueError(
-            f"The model was fitted on the {name} scale, and this data {fault}. Prepare it as the fitted data was."
-        )
+def tail(matrix: Matrix) -> float:
+    """In a typical sample, a high value over the median one. The unit doesn't change it, and a log does."""
+    sizes = [np.abs(row[(row != 0) & ~np.isnan(row)]) for row in some_rows(matrix, BASE_ROWS[1])]
+    return float(np.median([np.quantile(row, 0.95) / np.median(row) for row in sizes if len(row)] or [1]))

@@ -70,6 +70,11 @@ class Sample:
         kept = filled | ~np.isin(batch, batch[filled])
         return cls(rows[kept], part if kept.all() else part[kept], design[rows[kept]])
 
+    def among(self, rows: np.ndarray) -> "Sample":
+        """With only these rows of the data."""
+        kept = np.flatnonzero(np.isin(self.rows, rows))
+        return self if len(kept) == len(self.rows) else Sample(self.rows[kept], self.matrix[kept], self.design[kept])
+
 
 def _is_filled(matrix: Matrix) -> np.ndarray:
     if sp.issparse(matrix):

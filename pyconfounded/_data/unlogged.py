@@ -4,20 +4,12 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from .._matrix.values import Matrix
 from .._runtime.messages import listed
-from .profile import LARGEST_LOG, WHOLE, Profile, some_rows
+from .profile import BASE_ROWS, LARGEST_LOG, WHOLE, Profile, tail
 from .sampling import Sample
 
 GAP = 3.0  # between the largest values of the two sets; samples of one kind have tops all along the way
 TAIL = 2.0  # between their tails, which other units, another depth or a stray value leave as they are
-ROWS = 50
-
-
-def _tail(matrix: Matrix) -> float:
-    """In a typical sample, a high value over the median one."""
-    sizes = [np.abs(row[(row != 0) & ~np.isnan(row)]) for row in some_rows(matrix, ROWS)]
-    return float(np.median([np.quantile(row, 0.95) / np.median(row) for row in sizes]))
 
 
 def check_logged_alike(sample: Sample, names: pd.Index | None) -> None:
@@ -28,9 +20,8 @@ def check_logged_alike(sample: Sample, names: pd.Index | None) -> None:
     logged = np.flatnonzero((tops > 0) & (tops <= LARGEST_LOG))
     if not len(unlogged) or not len(logged) or tops[unlogged].min() < GAP * float(tops[logged].max()):
         return
-    logs = matrix[logged[:: len(logged) // ROWS + 1]]
-    others = matrix[unlogged[:: len(unlogged) // ROWS + 1]]
-    if Profile.of(logs).fractional < 1 - WHOLE or _tail(others) < TAIL * _tail(logs):
+    logs, others = (matrix[rows[:: len(rows) // BASE_ROWS[1] + 1]] for rows in (logged, unlogged))
+    if Profile.of(logs).fractional < 1 - WHOLE or tail(others) < TAIL * tail(logs):
         return
     fewer = min(unlogged, logged, key=len)
     batch = np.asarray(sample.design.combined())

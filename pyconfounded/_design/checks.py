@@ -67,6 +67,11 @@ def check_batches(name: str, batch: pd.Categorical) -> pd.Index:
     return lone
 
 
+def check_grouping(column: pd.Series) -> None:
+    if not is_continuous(column) and column.nunique() > len(column) * 0.8:
+        raise ValueError(f"The column {column.name!r} looks like sample ids. Give one that groups the samples.")
+
+
 def _check_type(column: pd.Series) -> None:
     """Warn of groups that are coded as numbers, and of amounts that a stray word has turned into groups."""
     found = pd.Series(column.unique())
@@ -94,8 +99,7 @@ def _check_protected(batch: pd.Series, protected: pd.Series) -> None:
         means = protected.groupby(labels(batch), observed=True).transform("mean")
         uneven = means.var() / protected.var() > UNEVEN**2 + batch.nunique() / len(batch)
     else:
-        if protected.nunique() > len(protected) * 0.8:
-            raise ValueError(f"The protected column {protected.name!r} looks like sample ids. Protect a grouping.")
+        check_grouping(protected)
         table = cross_table(batch, protected)
         if nested(protected, batch):
             raise ValueError(

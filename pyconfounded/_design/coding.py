@@ -34,6 +34,8 @@ class DesignMatrix:
     covariates: Tensor  # samples x further protected columns, standardised
     removed: Tensor  # samples x removed columns, standardised
     order: Tensor  # samples x 1 in float64, or x 0
+    size_factors: Tensor  # samples x 1, or x 0
+    is_blank: Tensor  # samples
 
     @classmethod
     def empty(cls, samples: int, device: torch.device) -> "DesignMatrix":
@@ -46,6 +48,8 @@ class DesignMatrix:
             covariates=none,
             removed=none,
             order=none,
+            size_factors=none,
+            is_blank=part.bool(),
         )
 
     def __len__(self) -> int:
@@ -118,7 +122,7 @@ class Term:
         matrix, _, rows = self._matrix(frame, json.loads(self.state, object_hook=_with_number_keys))
         if matrix.shape[1] != len(self.mean):
             raise ValueError(f"The model's coding of {self.text!r} is damaged. Fit it again.")
-        return ((matrix - self.mean) / self.sd).clip(-LARGEST, LARGEST).astype(np.float32), rows
+        return ((matrix - self.mean) / self.sd).clip(-LARGEST, LARGEST), rows
 
     def _column(self, name: str, column: pd.Series) -> pd.Categorical | np.ndarray:
         if name not in self.levels:
@@ -163,17 +167,19 @@ class Coding:
     removed: list[Term]
     order: list[str] = field(default_factory=list)  # the column's name, if there is one
     limits: list[list[float]] = field(default_factory=list)  # for each part of a model: of each amount's size
+    blanks: dict[str, list[str]] = field(default_factory=dict)  # the groups of each protected column that are
 
     @classmethod
-    def fit(cls, design: Design) -> tuple["Coding", np.ndarray]:
-        """From the rows whose leverage is within the bound, which it also gives."""
-        rows = np.arange(len(design))
+    def fit(cls, design: Design, blanks: dict[str, list[str]]) -> tuple["Coding", np.ndarray]:
+        """From the rows that are no blanks, and whose leverage is within the bound. It also gives those."""
+        rows = np.flatnonzero(~_is_among(design.protect, blanks, len(design)))
         while len(rows) > 1:
             self = cls(
                 batch_keys=list(design.batch),
                 protected=[Term.fit(term, design.protect, rows) for term in design.terms],
                 removed=[Term.fit(term, design.remove, rows, numeric=True) for term in design.removed_terms],
                 order=list(design.order),
+                blanks=blanks,
             )
             fitted = design[rows]
             indicators, covariates, removed = self._columns(fitted)
@@ -190,7 +196,7 @@ class Coding:
 
     def learnable_rows(self, design: Design) -> np.ndarray:
         """The same rows of new batches, for which the protected columns' slopes are given."""
-        rows = np.flatnonzero(~self.is_unnamed(design))
+        rows = np.flatnonzero(~self.is_unnamed(design) & ~self.is_blank(design))
         while len(rows):
             own = design[rows]
             removed = self._columns(own)[2].double().numpy()
@@ -212,6 +218,10 @@ class Coding:
         frame = _in_order(self.protected, design.protect, "protect")
         known = [labels(frame[name]).isin(own) for term in self.protected for name, own in term.levels.items()]
         return ~np.all([np.ones(len(design), bool), *known], axis=0)
+
+    def is_blank(self, design: Design) -> np.ndarray:
+        frame = _in_order(self.protected, design.protect, "protect")
+        return _is_among(frame, self.blanks, len(design))
 
     @property
     def columns(self) -> dict[str, list[str]]:
@@ -254,8 +264,22 @@ class Coding:
             covariates=covariates,
             removed=removed,
             order=torch.tensor(design.order.to_numpy(float).reshape(len(design), len(self.order))),
+            size_factors=torch.tensor(
+                design.size_factors.to_numpy(np.float32).reshape(len(design), design.size_factors.shape[1])
+            ),
+            is_blank=torch.as_tensor(self.is_blank(design)),
         )
         return coded if device.type == "cpu" else to_device(coded, device)
+
+
+def coded_terms(terms: list[str], frame: pd.DataFrame) -> np.ndarray:
+    """Samples x the coded columns, for those who keep no model."""
+    tables = [Term.fit(str(term), frame)(frame) for term in terms]
+    return np.hstack([np.zeros((len(frame), 0)), *(table[rows] for table, rows in tables)])
+
+
+def _is_among(frame: pd.DataFrame, groups: dict[str, list[str]], samples: int) -> np.ndarray:
+    return np.any([np.zeros(samples, bool), *(labels(frame[name]).isin(own) for name, own in groups.items())], axis=0)
 
 
 def _names(terms: list[Term]) -> list[str]:
@@ -282,7 +306,7 @@ def _coded(terms: list[Term], frame: pd.DataFrame, samples: int) -> tuple[Indica
     indicators = Indicators(others.long(), others, 0)
     for term in terms:
         table, rows = map(torch.from_numpy, term(frame))
-        is_group = torch.from_numpy(np.array(term.is_group, bool))
+        table, is_group = table.float(), torch.from_numpy(np.array(term.is_group, bool))
         indicators = indicators.beside(Indicators.of(table[:, is_group])[rows])
         others = torch.cat([others, table[:, ~is_group][rows]], dim=1)
     return indicators, others

@@ -1,4 +1,4 @@
-"""The experiment's design as the user gave it: the batch, protected, removed, replicate and order columns."""
+"""The experiment's design as the user gave it: the batch, protected, removed, replicate, order and size columns."""
 
 from dataclasses import dataclass, field, replace
 
@@ -12,6 +12,10 @@ from .columns import labels, nested
 NO_KEY = "(no batch)"
 UNKNOWN = "(unknown)"
 MOST_UNKNOWN = 1000
+OPTIONS = {  # that fill each role
+    "batch": "batch_key",
+    **{role: role for role in ("protect", "remove", "replicates", "order", "size_factors")},
+}
 NO_SUBJECT = ("", "na", "nan", "none")
 
 
@@ -24,6 +28,7 @@ class Design:
     remove: pd.DataFrame = field(default_factory=pd.DataFrame)
     replicates: pd.DataFrame = field(default_factory=pd.DataFrame)  # one column, with gaps
     order: pd.DataFrame = field(default_factory=pd.DataFrame)  # one column: the run order, or the time
+    size_factors: pd.DataFrame = field(default_factory=pd.DataFrame)  # one column
     terms: list[str] = field(default_factory=list)  # what is protected: columns and formulas; by default each column
     removed_terms: list[str] = field(default_factory=list)
 
@@ -43,9 +48,12 @@ class Design:
                     f"The column {name!r} is missing for {missing.sum():,} of {len(column):,} samples. "
                     "Fill it in, or drop those samples."
                 )
-        for role in ("replicates", "order"):
+        for role in ("replicates", "order", "size_factors"):
             if getattr(self, role).shape[1] > 1:
                 raise ValueError(f"{arg(role)} takes one column.")
+        for name, column in self.size_factors.items():
+            if not (pd.api.types.is_numeric_dtype(column) and column.astype(float).between(0, np.inf, "neither").all()):
+                raise ValueError(f"The size factors in {name!r} must all be numbers over 0. Drop the other samples.")
         self.order = self.order.apply(as_numbers) if self.order.shape[1] else self.order
         for name, column in self.remove.items():
             if name in self.removed_terms and not pd.api.types.is_numeric_dtype(column):
@@ -56,9 +64,12 @@ class Design:
     def __len__(self) -> int:
         return len(self.batch)
 
+    @property
+    def frames(self) -> dict[str, pd.DataFrame]:
+        return {role: getattr(self, role) for role in OPTIONS}
+
     def __getitem__(self, rows: np.ndarray | slice) -> "Design":
-        frames = {role: getattr(self, role) for role in ("batch", "protect", "remove", "replicates", "order")}
-        parts = {role: frame.iloc[rows].reset_index(drop=True) for role, frame in frames.items() if len(frame)}
+        parts = {role: frame.iloc[rows].reset_index(drop=True) for role, frame in self.frames.items() if len(frame)}
         return replace(self, **parts)
 
     def subjects(self) -> np.ndarray:

@@ -41,6 +41,8 @@ def open_source(path: PathLike, samples: PathLike | pd.DataFrame | None, roles: 
         if given := [arg(name) for name, value in vars(roles).items() if value and name not in ("design", "genome")]:
             raise ValueError(f"{path.name} is no table, so leave out {', '.join(given)}.")
         adata = stores.read(path, lazy=lazy) if stores.is_store(path) else tenx.read(path, roles.genome)
+        if is_10x:
+            adata.uns[stores.SOURCE] = {"name": "10x output", "kind": "cells", "scale": "counts"}
         log.info(f"{path.name}: {adata.n_obs:,} samples and {adata.n_vars:,} genes.")
     else:
         table, adata = Table.read(path, roles, sheet)

@@ -22,6 +22,7 @@ from .._matrix.values import Matrix
 from .._runtime.files import PathLike, is_zarr
 from .._runtime.messages import one_line
 
+SOURCE = "confounded_source"  # the `uns` entry in which a reader says what its container holds
 CHUNK_VALUES = 2**18
 _SMALL = ("obs", "var", "obsm", "varm", "obsp", "varp", "uns")
 

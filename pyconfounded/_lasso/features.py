@@ -47,7 +47,7 @@ class Features:
             from .._estimator import Confounded
 
             with quiet():
-                self.corrector = Confounded(device=device, random_state=seed)
+                self.corrector = Confounded(kind="bulk", device=device, random_state=seed)
                 self.corrector.fit(samples.matrix[rows], batch=samples.batch[rows])
         features = self._unscaled(samples, rows)
         self.mean = _means(features)

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from .._data.floors import Floor
 from .._numerics.pieces import by_columns, is_positive, least_positive, run_sums
 from . import settings
 
@@ -14,8 +15,10 @@ def is_absent(seen: Tensor, due: Tensor) -> Tensor:
     return (seen == 0) & (due >= settings.ABSENT_DETECTIONS)
 
 
-def absent_genes(values: Tensor, batch: Tensor) -> Tensor:
-    """Batches x genes, of samples' logs over their floor."""
+def absent_genes(values: Tensor, batch: Tensor, floor: Floor) -> Tensor:
+    """Batches x genes, from samples x genes of logs."""
+    if not floor.at_zero:
+        return values.new_zeros(int(batch.amax()) + 1, values.shape[1], dtype=torch.bool)
     order, sizes = batch.argsort(stable=True), batch.bincount()
 
     def summed(part: Tensor, _: slice) -> tuple[Tensor, ...]:

@@ -10,25 +10,23 @@ import torch
 from torch import Tensor
 
 from .._data.sampling import Sample
-from .._data.scales import Scale
+from .._data.scale import Scale
 from .._design.coding import Coding, DesignMatrix
 from .._design.columns import labels
 from .._design.design import Design
 from .._matrix.lazy import stored_count
 from .._matrix.upload import cheap_blocks, upload
-from .._matrix.values import Matrix, dense_rows, detected_genes
+from .._matrix.values import Matrix
 from .._model import Findings, Fit
 from .._numerics.layout import Layout
 from .._numerics.threads import each
 from .._options.options import Options
-from .._runtime.messages import warn
-from .._runtime.spelling import arg
 from .absent import absent_genes
 from .bulk.fit import fit_bulk
 from .cells.fit import fit_cells, kinds_of
 from .cells.model import CellPart
 from .drift.fit import without_drift
-from .family import Family, choose_family, drops_out, telling_rows
+from .family import Family
 from .hide.fit import fit_hider
 from .hide.model import Hider
 from .mapping.reference import Reference, summarised_rows
@@ -45,8 +43,6 @@ def fit(
     study = study_of(sample, scale, coding, options, device, over_all=over_all)
     absent = _skip_absent_genes(study) if family.name == "bulk" else torch.zeros_like(study.skipped)
     drift = None
-    if coding.order and family.name == "cells":
-        raise ValueError(f"{arg('order')} is for bulk samples, and these look like cells. Give it to {arg('remove')}.")
     if coding.order:
         study, drift = without_drift(study)
     part, findings = (fit_cells if family.name == "cells" else fit_bulk)(study)
@@ -73,20 +69,6 @@ def fit(
     drifts = drift is not None and drift.corrects
     found = summary(findings, family, corrects=corrects or drifts or hider is not None, absent=absent)
     return model, replace(found, drifts=drifts)
-
-
-def family_of(sample: Sample, design: Design, scale: Scale, options: Options) -> Family:
-    some = sample.matrix[telling_rows(sample.matrix.shape)]
-    some = some[:, detected_genes(some)] if scale.zero_is_floor else some
-    logs = scale.to_log(torch.as_tensor(dense_rows(some, slice(None))))
-    has_floor = scale.floor is not None
-    family = choose_family(logs, design, options, has_floor=has_floor)
-    if family.name == "cells" and not has_floor and options.use_rep is None and drops_out(logs, has_floor=False):
-        warn(
-            "These look like cells that were scaled, or turned into z-scores, which hides their zeros. The genes "
-            "will still show the batch. Correct the log-normalised values, and scale the result."
-        )
-    return family
 
 
 def _hider(study: Study, part: Part, findings: list[Findings], family: Family) -> Hider | None:
@@ -190,8 +172,8 @@ def study_of(
         levels=levels,
         subject=torch.as_tensor(sample.design.subjects(), device=device),
         skipped=skipped,
-        has_floor=scale.floor is not None,
-        is_counts=scale.name == "counts",
+        floor=scale.floor_in(),
+        keeps_totals=scale.keeps_totals,
         options=options,
         generator=torch.Generator().manual_seed(options.random_state),
         reference=None if options.reference is None else levels[0].index(options.reference),
@@ -201,10 +183,8 @@ def study_of(
 def _skip_absent_genes(study: Study) -> Tensor:
     """Gives a mask of the genes that some batch lacks. They are corrected wherever two batches have them."""
     absent = torch.zeros_like(study.skipped)
-    if not study.has_floor:
-        return absent
     for batch in study.design.batch.T:
-        lacking = absent_genes(study.samples.logs, batch) & ~study.skipped
+        lacking = absent_genes(study.samples.logs, batch, study.floor) & ~study.skipped
         absent |= lacking.any(dim=0)
         study.skipped |= lacking.any(dim=0) & ((~lacking).sum(dim=0) < 2)
     return absent
@@ -223,4 +203,4 @@ def _reference(study: Study, part: Part, family: str, values_per_row: float) -> 
         layout, logs = part.stored(samples, batch)
         points = part.place(logs, layout, samples.design, batch).state
     samples = replace(samples, logs=corrected.logs)
-    return Reference.of(samples, points, part, kinds_of(study), family=family, has_floor=study.has_floor)
+    return Reference.of(samples, points, part, kinds_of(study), family=family, floor=study.floor)

@@ -11,15 +11,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from .._data.floors import PILE
-
-
-def floors_of(logs: Tensor, *, has_floor: bool) -> Tensor:
-    """Samples x 1. A sample has a floor of its own if many of its values tie at its least one, as after voom."""
-    least = logs.nan_to_num(torch.inf).amin(dim=1, keepdim=True)
-    ties = (logs == least).sum(dim=1, keepdim=True) - 1
-    return torch.where(ties > max(PILE * logs.shape[1], 2), least, 0 if has_floor else -torch.inf)
-
 
 def response(height: Tensor) -> Tensor:
     """dh / dd, from 0 at the floor to 1 far above it."""

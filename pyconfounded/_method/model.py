@@ -7,8 +7,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from .._data.profile import check_alike
-from .._data.scales import Scale
+from .._data.scale import Scale
 from .._design.coding import Coding, DesignMatrix
 from .._design.columns import labels
 from .._design.design import Design
@@ -92,7 +91,7 @@ class ResidualModel:
     def check_values(self, matrix: Matrix, *, is_new: bool = False) -> None:
         """The shift of a bulk batch that is mapped can be that of centring."""
         may_be_centred = self.family == "bulk" and (is_new or len(self.parts) > 1)
-        check_alike(self.scale.name, self.scale.profile, matrix, may_be_centred=may_be_centred)
+        self.scale.check_alike(matrix, may_be_centred=may_be_centred)
 
     def check_whole(self) -> None:
         """Raises for a model whose parts don't fit together, by correcting a made-up sample with each."""
@@ -104,8 +103,11 @@ class ResidualModel:
             raise ValueError("expected the batches of each key")
         if limits and np.shape(limits) != (len(self.parts), protected - groups + removed):
             raise ValueError("expected limits for each part")
+        if not self.coding.blanks.keys() <= set(self.columns["protect"]):
+            raise ValueError("expected blanks of the protected columns")
         for at, part in enumerate(self.parts):
-            design = DesignMatrix(
+            design = replace(
+                DesignMatrix.empty(1, self.skipped.device),
                 part=torch.tensor([at]),
                 batch=torch.tensor([[len(names) - 1 for names in part.levels]]),
                 indicators=Indicators.of(torch.zeros(1, groups)),
@@ -148,7 +150,7 @@ class ResidualModel:
         if hider is not None:
             corrected = corrected._replace(logs=hider(samples, corrected, part.basis))
         corrects = part.corrects or hider is not None or (drift is not None and drift.corrects)
-        still = (layout.row_sums(values.abs()) == 0) | (not corrects)
+        still = (layout.row_sums(values.abs()) == 0) | design.is_blank | (not corrects)
         if part.reference is not None:
             still |= design.batch[:, 0] == part.reference
         change = squared_change(given, corrected.logs, ~still, layout)
@@ -161,5 +163,6 @@ class ResidualModel:
             keep_detected=keep_detected,
             keep_wholes=hider is None or self.keeps_zeros,
             layout=layout,
+            factors=design.size_factors,
         )
         return Block(corrected.embedding, corrected.support, genes=restored, still=still, change=change)

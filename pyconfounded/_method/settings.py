@@ -1,10 +1,6 @@
 """The default method's tuned numbers, each with its reason. None is in the data's units."""
 
 # Which model
-CELL_DROPOUT = 0.25  # a gene seen in one sample is zero in another this often in cells, and less in bulk RNA-seq
-CELL_LIBRARY = 6000  # molecules; a droplet holds fewer, and even a bulk panel far more
-FAMILY_ROWS = 2000  # enough to measure that
-FAMILY_VALUES = 2**24
 FEWEST_BRIDGES = 3  # fewer materials, such as one pool, can't show how a batch's effect varies between samples
 
 # Genes

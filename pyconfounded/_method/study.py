@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._data.scales import Scale
+from .._data.floors import Floor
+from .._data.scale import Scale
 from .._design.coding import DesignMatrix
 from .._numerics import blocks
 from .._numerics.layout import DENSE, Layout
@@ -27,7 +28,8 @@ class Samples:
 
     @classmethod
     def of(cls, values: Tensor, layout: Layout, design: DesignMatrix, scale: Scale) -> "Samples":
-        return cls(scale.to_log(values, layout), design, scale.log_library_size(values, layout), layout)
+        logs = scale.to_log(values, layout, design.size_factors)
+        return cls(logs, design, scale.log_library_size(values, layout), layout)
 
     def dense(self) -> "Samples":
         return replace(self, logs=self.layout.dense(self.logs), layout=DENSE)
@@ -60,8 +62,8 @@ class Study:
     levels: list[list[str]]  # the batches of each key
     subject: Tensor  # samples: a code that only replicates of one material share
     skipped: Tensor  # genes: true for those that stay as they are
-    has_floor: bool  # zero is the least of the logs, and means "not detected"
-    is_counts: bool
+    floor: Floor
+    keeps_totals: bool  # a sample's total is its depth, and no batch's effect
     options: Options
     generator: torch.Generator  # on the CPU, so that every device gets the same draws
     reference: int | None = None  # a batch of the first key

@@ -1,46 +1,32 @@
-"""The options of a correction, which every front end shares."""
+"""The options of one call, and which of them go together."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable
+from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from .._data.profile import SCALES
+from .._data.description import SAID, Claim, Description
 from .._design.columns import as_names, label
-from .._design.design import Design
+from .._design.design import OPTIONS, Design
 from .._design.formula import is_formula
 from .._runtime.messages import require
 from .._runtime.spelling import arg
+from .declared import Declared
 from .paper import Paper
 
-METHODS = ("residual", "paper")
-COMPOSITIONS = ("auto", "same", "different")
 SAME = 1e6  # the strength that `composition="same"` stands for
+OF_THE_NETWORK = ("method", "kind", "scale", "skip_genes")
+OF_AN_EMBEDDING = ("protect", "remove", "reference", "kind", "composition", "replicates", "strength")
+OF_A_MAPPING = ("protect", "remove", "order", "size_factors", "composition")
 
 
-@dataclass(kw_only=True)
-class Options:
-    """`pp.confounded` explains each."""
+@dataclass(kw_only=True, eq=False)
+class Options(Declared):
+    """With what this call is to give, which a model doesn't store."""
 
-    batch_key: Any = None
-    method: str | Paper = "residual"
-    protect: Any = field(default_factory=list)
-    remove: Any = field(default_factory=list)
-    reference: Any = None
-    scale: str = "auto"
-    mask_var: Any = None
-    random_state: Any = 0
-    composition: str = "auto"
-    replicates: str | None = None
-    zeros: str = "auto"
-    skip_genes: Any = None
-    n_comps: int | None = None
-    hide: bool = False
-    strength: float = 1.0
-    order: str | None = None
-    # What this call is to give. A model doesn't store these.
     output: str = "both"
     use_rep: str | None = None
     keep_model: bool = False  # it is saved, or stays in an estimator
@@ -48,8 +34,7 @@ class Options:
 
     @property
     def stored(self) -> dict[str, Any]:
-        own = ("output", "use_rep", "keep_model", "feature_kinds")
-        return {name: value for name, value in vars(self).items() if name not in own}
+        return {each.name: getattr(self, each.name) for each in fields(Declared)}
 
     @property
     def fits_genes(self) -> bool:
@@ -66,13 +51,45 @@ class Options:
         """The published network's settings, if that is the method."""
         return self.method if isinstance(self.method, Paper) else Paper() if self.method == "paper" else None
 
+    def given(self, design: Design | None = None) -> list[str]:
+        """The options that aren't at their defaults, but for the batch and the seed."""
+        names = [OPTIONS[role] for role, frame in design.frames.items() if frame.shape[1]] if design else []
+        for each in fields(Declared):
+            value = getattr(self, each.name)
+            is_empty = value is None or (isinstance(value, list | tuple) and not value)
+            if not (is_empty or (np.isscalar(value) and value == each.default)):
+                names.append(each.name)
+        return [name for name in dict.fromkeys(names) if name not in ("batch_key", "random_state")]
+
+    def claims(self, design: Design, of_object: Iterable[Claim]) -> list[Claim]:
+        """What the user, the call and the object say of the data, in their order of rank."""
+        has_order, has_replicates = (bool(frame.shape[1]) for frame in (design.order, design.replicates))
+        claims = [
+            (Claim(SAID, self.kind, self.scale), True),
+            (Claim("replicates bridge the batches", "bulk"), design.bridges()),
+            (Claim(f"{arg('order')} is given", "bulk", is_weak=True, has_readings=True), has_order),
+            (Claim(f"{arg('replicates')} is given", "bulk", is_weak=True), has_replicates),
+            *((claim, True) for claim in of_object),
+            (Claim("an embedding is most likely one of cells", "cells", is_embedding=True), self.use_rep),
+            (Claim(f"{arg('composition', 'different')} is given", "cells"), self.composition == "different"),
+        ]
+        return [claim for claim, holds in claims if holds]
+
+    def check_used(self, description: Description, design: Design) -> None:
+        """Refuse options that the model for this data would ignore."""
+        given = set(self.given(design))
+        kind, other = ("cells", "bulk") if description.is_cells else ("bulk samples", "cells")
+        unused = given & ({"order", "replicates"} if description.is_cells else {"strength"})
+        refuse(f"these are {kind}", sorted(unused), f", or give {arg('kind', other)}")
+        refuse(f"{arg('composition', 'same')} is given", given & {"strength"} if self.composition == "same" else [])
+        refuse("no genes are asked for", [] if self.fits_genes else given & {"hide"})
+        check_takes_sizes(description, self.size_factors)
+
     def checked(self, design: Design, genes: int, names: pd.Index | None) -> "Options":
         """These options in plain types, with a seed drawn if none was given. Refuses those that can't work."""
         if not isinstance(self.method, Paper):
-            require(self.method, METHODS, "method")
-        require(self.scale, SCALES, "scale")
-        require(self.composition, COMPOSITIONS, "composition")
-        require(self.zeros, ("auto", "keep"), f"choice of {arg('zeros')} called")
+            require(self.method, ("residual", "paper"), "method")
+        check_choices(**self.stored)
         most = min(genes, len(design) - 1)
         if self.n_comps is not None and not (isinstance(self.n_comps, Integral) and 1 <= int(self.n_comps) <= most):
             raise ValueError(f"{arg('n_comps')} must be a whole number from 1 to {most:,} for this data.")
@@ -80,8 +97,8 @@ class Options:
             raise ValueError(f"{arg('hide')} must be true or false.")
         if not (isinstance(self.strength, Real) and 0 <= float(self.strength) < np.inf):
             raise ValueError(f"{arg('strength')} must be a number from 0 up. The default is 1.")
-        if self.paper:
-            self._check_paper(design)
+        if self.paper and (unused := [arg(name) for name in self.given(design) if name not in OF_THE_NETWORK]):
+            raise ValueError(f"The published network has no {', '.join(unused)}. Use the default method.")
         seed = self.random_state
         if not isinstance(seed, int | np.integer):
             seed = (np.random.RandomState() if seed is None else seed).randint(2**31)
@@ -99,23 +116,21 @@ class Options:
             random_state=int(seed) % 2**32,
         )
 
-    def _check_paper(self, design: Design) -> None:
-        given = {
-            "protect": design.protect.shape[1],
-            "remove": design.remove.shape[1],
-            "reference": self.reference is not None,
-            "mask_var": self.mask_var is not None,
-            "composition": self.composition != "auto",
-            "replicates": design.replicates.shape[1],
-            "order": design.order.shape[1],
-            "zeros": self.zeros != "auto",
-            "n_comps": self.n_comps is not None,
-            "hide": self.hide,
-            "strength": self.strength != 1,
-        }
-        names = [arg(name) for name, is_given in given.items() if is_given]
-        if names:
-            raise ValueError(f"The published network has no {', '.join(names)}. Use the default method.")
+
+def check_choices(**given: Any) -> None:
+    for each in fields(Declared):
+        if each.name in given and isinstance(choices := each.metadata.get("takes"), tuple):
+            require(given[each.name], choices, f"choice of {arg(each.name)} called")
+
+
+def refuse(cause: str, unused: Iterable[str], remedy: str = "") -> None:
+    if names := ", ".join(map(arg, unused)):
+        raise ValueError(f"As {cause}, leave out {names}{remedy}.")
+
+
+def check_takes_sizes(description: Description, given: object) -> None:
+    if given is not None and not description.scale.has_sizes:
+        refuse(f"the values are {description.scale}", ["size_factors"], ", or give the counts")
 
 
 def _mask(given: Any, genes: int) -> list[bool] | None:

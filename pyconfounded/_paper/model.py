@@ -6,9 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._data.profile import check_alike
 from .._data.sampling import Sample
-from .._data.scales import Scale
+from .._data.scale import Scale
 from .._design.coding import DesignMatrix
 from .._design.design import Design
 from .._matrix.values import Matrix, dense_rows
@@ -42,11 +41,10 @@ class PaperModel:
     history: Tensor
 
     @classmethod
-    def fit(cls, sample: Sample, scale: str, asked: Options, device: torch.device) -> tuple["PaperModel", Fit]:
+    def fit(cls, sample: Sample, fitted: Scale, asked: Options, device: torch.device) -> tuple["PaperModel", Fit]:
         options = asked.paper
         assert options is not None
         raw = torch.as_tensor(dense_rows(sample.matrix, slice(None)), device=device)
-        fitted = Scale.fit(scale, sample.matrix)
         values = fitted.to_log(raw)
         mean = values.nanmean(0).nan_to_num()
         values = torch.where(values.isnan(), mean, values)
@@ -143,7 +141,7 @@ class PaperModel:
         self(torch.ones(1, len(self.mean)), DesignMatrix.empty(1, self.mean.device), genes=True)
 
     def check_values(self, matrix: Matrix) -> None:
-        check_alike(self.scale.name, self.scale.profile, matrix)
+        self.scale.check_alike(matrix)
 
     def code(self, design: Design) -> DesignMatrix:
         return DesignMatrix.empty(len(design), self.mean.device)

@@ -22,7 +22,7 @@ _FUNCTIONS: list[Callable[..., Any]] = [
         evaluation.points,
         evaluation.transfer,
     ),
-    *(inference.differential, inference.factors),
+    *(inference.differential, inference.abundance, inference.factors),
     *(study.study, study.columns, study.summary, study.lasso_model),
 ]
 _CALLS = {function.__name__: function for function in _FUNCTIONS}

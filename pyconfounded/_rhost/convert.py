@@ -8,6 +8,8 @@ import pandas as pd
 import scipy.sparse as sp
 from anndata import AnnData
 
+from .._io.stores import SOURCE
+
 
 def _matrix(given: Any) -> Any:
     if not isinstance(given, dict):
@@ -29,8 +31,9 @@ def annotated(data: dict[str, Any]) -> AnnData:
     obs = obs.set_axis(data["samples"]) if data["samples"] else obs
     var = pd.DataFrame(index=data["genes"] or map(str, range(matrix.shape[1])))
     layers = {name: _matrix(layer) for name, layer in dict(data["corrected"]).items()}
+    uns = {SOURCE: data["source"]} if data["source"] else {}
     with warnings.catch_warnings(action="ignore"):  # of names that repeat
-        return AnnData(matrix, obs, var, layers=layers, obsm=dict(data["embeddings"]))
+        return AnnData(matrix, obs, var, uns, layers=layers, obsm=dict(data["embeddings"]))
 
 
 def plain(value: Any) -> Any:

@@ -9,6 +9,7 @@ from .. import datasets, pp
 from .._anndata.inputs import design_of
 from .._anndata.results import Task
 from .._correction.correction import Correction
+from .._design.design import OPTIONS
 from .._options.options import Options
 from .._options.paper import Paper
 from .._runtime.messages import require
@@ -57,9 +58,9 @@ def _saved(correction: Correction, path: str) -> dict[str, Any]:
     return facts | {"columns": {role: names or None for role, names in model.columns.items()}, "losses": model.losses()}
 
 
-def _task(data: dict[str, Any], batch_key: Any, protect: Any, remove: Any, order: Any, replicates: Any = None) -> Task:
+def _task(data: dict[str, Any], **design: Any) -> Task:
     adata = annotated(data)
-    task = Task(adata, design_of(adata, batch_key, protect, remove, replicates, order, to_correct=True))
+    task = Task(adata, design_of(adata, **design, to_correct=True))
     task.data = task.data if data["genes"] else replace(task.data, genes=None)
     return task
 
@@ -68,7 +69,7 @@ def fit(
     data: dict[str, Any], path: str, device: str | None, method: str, paper: Any, save_labels: str | None, **given: Any
 ) -> dict[str, Any]:
     options = Options(method=_method(method, paper), keep_model=True, **given)
-    task = _task(data, options.batch_key, options.protect, options.remove, options.order, options.replicates)
+    task = _task(data, **{name: given[name] for name in OPTIONS.values()})
     correction = Correction.fit(task.data, options, device)
     if save_labels is not None:
         correction = correction.with_labels(task.data, task.adata.obs[save_labels], device)

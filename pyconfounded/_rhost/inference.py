@@ -2,12 +2,19 @@
 
 from typing import Any
 
+from anndata import AnnData
+
 from .. import tl
-from .convert import annotated
+from .convert import annotated, frame
 
 
 def differential(data: dict[str, Any], **options: Any) -> dict[str, Any]:
     table = tl.differential(annotated(data), **options)
+    return {"table": table, **table.attrs}
+
+
+def abundance(columns: dict[str, Any], **options: Any) -> dict[str, Any]:
+    table = tl.abundance(AnnData(obs=frame(columns).rename(index=str)), **options)
     return {"table": table, **table.attrs}
 
 

@@ -12,6 +12,7 @@ from safetensors.torch import save as serialise
 from torch import Tensor
 
 from .._design.columns import as_names
+from .._design.design import OPTIONS
 from .._options.options import Options
 from .._options.paper import Paper
 from .._runtime.devices import to_device
@@ -106,7 +107,7 @@ def _content(version: int, metadata: dict[str, str], tensors: dict[str, Tensor])
     model = to_device(schema.MODEL.read(model, Context(is_format_3=version < 4)), "cpu")
     model.check_whole()
     options, diagnostics = document["options"], document["diagnostics"]
-    for role in ("batch_key", "protect", "remove", "replicates", "order"):
+    for role in OPTIONS.values():
         Several(Value(str | int)).read(as_names(options.get(role)), Context(False))
     method = Paper(**options["method"]) if isinstance(options["method"], dict) else options["method"]
     return {

@@ -6,8 +6,9 @@ keys, P protected columns, R removed ones, C clusters, K dimensions of the state
 
 import torch
 
+from .._data.families import Counts, Fractions, Linear, Logs, Scores
+from .._data.floors import Floor
 from .._data.profile import Profile
-from .._data.scales import Scale
 from .._design.coding import Coding, Term
 from .._method.basis import Basis
 from .._method.bulk.model import BulkPart, KeyEffect
@@ -18,7 +19,7 @@ from .._method.cells.model import CellPart, MainKind
 from .._method.cells.state import Aligner
 from .._method.cells.sums import Sums
 from .._method.drift.model import Drift, Technical
-from .._method.hide.hurdle import Hurdle, Linear
+from .._method.hide.hurdle import Hurdle, Predictor
 from .._method.hide.model import Hider, Scope
 from .._method.hide.networks import Network
 from .._method.hide.rows import Reading
@@ -64,17 +65,21 @@ PROFILE = Record(
     large_share=("large", NUMBER),
     least_plausible=("low", BOUND),
     most_plausible=("high", BOUND),
+    shown_base=("base", Maybe(POSITIVE)),
 )
-SCALE = Record(
-    Scale,
-    scale_name=("name", Value(str, ("counts", "log", "linear", "fraction").__contains__)),
-    usual_size=("unit", POSITIVE),
-    fitted_values=("profile", Maybe(PROFILE)),
-    measurable_range=("bounds", Maybe(Several(BOUND, "2"))),
-    has_fixed_sum=("closed", FLAG),
-    undetected_value=("floor", Maybe(NUMBER)),
-    zero_is_unmeasured=("zero_is_missing", FLAG),
-)
+_SCALE = {
+    "usual_size": ("unit", POSITIVE),
+    "fitted_values": ("profile", Maybe(PROFILE)),
+    "measurable_range": ("bounds", Maybe(Several(BOUND, "2"))),
+    "has_fixed_sum": ("closed", FLAG),
+    "undetected_value": ("floor", Maybe(NUMBER)),
+    "zero_is_unmeasured": ("zero_is_missing", FLAG),
+    "log_base": ("base", Value(float, lambda base: 1 < base <= 10)),
+    "usual_size_factor": ("usual_factor", Maybe(POSITIVE)),
+}
+_FAMILIES = {"counts": Counts, "linear": Linear, "fraction": Fractions, "log": Logs, "scores": Scores}
+SCALE = OneOf(**{name: Record(family, **_SCALE) for name, family in _FAMILIES.items()})
+FLOOR = Record(Floor, zero_is_undetected=("at_zero", FLAG), tied_share=("pile", POSITIVE))
 TERM = Record(
     Term,
     formula=("text", TEXT),
@@ -93,6 +98,7 @@ CODING = Record(
     removed_terms=("removed", Several(TERM)),
     order_column=("order", NAMES),
     amount_limits=("limits", Several(Several(NUMBER))),
+    blank_groups=("blanks", ByName(NAMES)),
 )
 BASIS = Record(
     Basis,
@@ -118,7 +124,7 @@ BULK = Record(
     protected_effects=("kept_slopes", Array("P+1 G")),
     removed_effects=("removed_slopes", Array("R G")),
     target_offsets=("offset", Array("G")),
-    zero_is_undetected=("has_floor", FLAG),
+    detection_floor=("floor", FLOOR),
     embedding_basis=("basis", BASIS),
 )
 
@@ -195,7 +201,7 @@ DRIFT = Record(
     run_spans=("spans", Array("B 2", torch.float64)),
     cosine_weights=("coefficients", Array("B _ G")),
     curve_means=("centres", Array("B G")),
-    zero_is_undetected=("has_floor", FLAG),
+    detection_floor=("floor", FLOOR),
     pooled_variation=("technical", Maybe(TECHNICAL)),
 )
 
@@ -205,7 +211,7 @@ SCOPE = Record(
     hidden_batches=("codes", Array("A", torch.int64)),
     gene_positions=("genes", Positions("H", "G")),
     is_absent=("absent", Array("L H", torch.bool)),
-    zero_is_undetected=("has_floor", FLAG),
+    detection_floor=("floor", FLOOR),
     redraws_zeros=("redraws", FLAG),
     common_state=("bounds", Maybe(Array("2 H", is_valid=lambda bounds: ~bounds.isnan()))),
 )
@@ -229,7 +235,7 @@ CURVE = Record(
     table_range=("reach", POSITIVE),
 )
 PREDICTOR = Record(
-    Linear,
+    Predictor,
     feature_effects=("slopes", Array("F H")),
     removed_effects=("removed_slopes", Array("R H")),
     batch_terms=("own", Array("L H")),

@@ -1,24 +1,48 @@
-"""The table of `tl.differential`."""
+"""Tests of genes, and of the numbers of cells."""
 
 import numpy as np
 import pandas as pd
+from anndata import AnnData
 
+from .._anndata.inputs import obs_columns
+from .._design.columns import labels
 from .._runtime.messages import require
-from ._style import PALETTE, grid, text
+from ._style import PALETTE, colours, grid, in_order, text
 
 LABELLED = 5
+
+
+def _titled(titles: list[str], **sizes: float) -> np.ndarray:
+    columns = min(len(titles), 4)
+    axes = grid(-(-len(titles) // columns), columns, margin=0.5, **sizes).ravel()
+    for ax, title in zip(axes, titles, strict=False):
+        ax.set_title(text(title))
+    for ax in axes[len(titles) :]:
+        ax.remove()
+    return axes[: len(titles)]
 
 
 def _panels(table: pd.DataFrame) -> tuple[np.ndarray, list[pd.DataFrame]]:
     require("q_value", table.columns, "column")
     groups = dict(list(table.groupby("group", sort=False))) if "group" in table else {"": table}
-    columns = min(len(groups), 4)
-    axes = grid(-(-len(groups) // columns), columns, margin=0.5).ravel()
-    for ax, name in zip(axes, groups, strict=False):
-        ax.set_title(text(name))
-    for ax in axes[len(groups) :]:
-        ax.remove()
-    return axes[: len(groups)], [part.dropna(subset="p_value") for part in groups.values()]
+    return _titled(list(groups)), [part.dropna(subset="p_value") for part in groups.values()]
+
+
+def abundance(adata: AnnData, condition: str, groupby: str, *, sample_key: str) -> np.ndarray:
+    """Draw each sample's share of each cell type, by condition, with the median. Returns axes."""
+    obs = obs_columns(adata, [condition, sample_key, groupby]).dropna()
+    conditions, samples, types = (labels(column) for _, column in obs.items())
+    shares = 100 * pd.crosstab([conditions, samples], types, normalize="index")
+    names = in_order(conditions)
+    axes = _titled(in_order(types), width=max(2.4, 0.6 * len(names)), height=2.2)
+    for ax, kind in zip(axes, in_order(types), strict=True):
+        for at, (name, colour) in enumerate(zip(names, colours(len(names)), strict=True)):
+            own = shares.loc[name, kind]
+            ax.scatter(at + np.linspace(-0.2, 0.2, len(own) + 2)[1:-1], own, 16, colour, linewidths=0, clip_on=False)
+            ax.hlines(own.median(), at - 0.3, at + 0.3, "black", linewidth=1)
+        ax.set_xticks(range(len(names)), [text(name, 12) for name in names])
+        ax.set(ylabel="% of a sample's cells", ylim=(0, None), xlim=(-0.6, len(names) - 0.4))
+    return axes
 
 
 def volcano(table: pd.DataFrame, *, fdr: float = 0.05) -> np.ndarray:

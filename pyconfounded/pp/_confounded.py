@@ -1,6 +1,7 @@
 """The main call."""
 
 import os
+from dataclasses import fields
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from .._anndata.inputs import Names, check_annotated, design_of, feature_kinds, 
 from .._design.columns import as_names, nested
 from .._design.design import Design
 from .._matrix.memory import check_memory
-from .._options.options import Options
+from .._options.declared import Declared
 from .._options.paper import Paper
 from .._runtime.files import PathLike
 from .._runtime.messages import listed, require, warn
@@ -25,7 +26,7 @@ def _warn_of_nested_columns(obs: pd.DataFrame, design: Design) -> None:
     lost = [
         name
         for name, column in obs.items()
-        if name not in {*design.batch, *design.protect, *design.remove, *design.replicates, *design.order}
+        if name not in {name for frame in design.frames.values() for name in frame}
         and not str(name).endswith("_support")
         and 1 < column.astype(str).nunique() <= len(design.combined().categories)
         and any(nested(batch, column.astype(str)) for _, batch in design.batch.items())
@@ -50,7 +51,7 @@ def confounded(
     reference: object = None,
     scale: str = "auto",
     output: str = "both",
-    mask_var: Any = None,
+    mask_var: Any = ...,
     save_model: PathLike | None = None,
     out: PathLike | None = None,
     device: str | None = None,
@@ -67,6 +68,8 @@ def confounded(
     strength: float = 1.0,
     save_labels: str | None = None,
     order: str | None = None,
+    kind: str = "auto",
+    size_factors: str | None = None,
 ) -> AnnData | None:
     """Remove batch effects from the genes, and compute a batch-free embedding.
 
@@ -97,12 +100,14 @@ def confounded(
         A batch, of the first key, that stays as it is. The others move to it. It is refused if the protected
         groups hold whole batches.
     scale
-        `"counts"` (also salmon's and RSEM's), `"linear"` (TPM), `"log"` (also z-scores) or `"fraction"` (methylation
-        betas, proportions). `"auto"` tells them apart by the values, and the log says which it took.
+        `"counts"` (also salmon's and RSEM's), `"linear"` (TPM), `"fraction"` (methylation betas, proportions) or
+        `"log"` (also z-scores); `"log2"`, `"log10"` and `"log1p"` name the base too. `"auto"` goes by what `adata`
+        says, and then by the values. The log says which it took.
     output
         `"both"`, or `"embedding"` to skip the genes.
     mask_var
         The genes that define the embedding, as a boolean array or the name of such a var column. All are corrected.
+        The default is `var["highly_variable"]` where it exists. `None` takes all genes.
     save_model
         A file to save the model to, for `Confounded.load`.
     out
@@ -142,6 +147,11 @@ def confounded(
     order
         An obs column with the run order or time of bulk samples. Drift along it is removed inside each batch; one is
         enough. Name pooled controls with `replicates`.
+    kind
+        What a row is: `"cells"` (also nuclei or spots) or `"bulk"`. `"auto"` goes by the other arguments, by what
+        `adata` says, and then by the values. Where both fit, it asks.
+    size_factors
+        An obs column of each sample's depth, in place of its total. It is for counts and linear values.
 
     Returns
     -------
@@ -160,97 +170,49 @@ def confounded(
     `uns[key_added]`
         `version`, `params`, `diagnostics` and `losses`, which the manual lists under "Using it from Python".
     """
+    given = {name: value for name, value in locals().items() if name in {each.name for each in fields(Declared)}}
     # These import torch, which takes seconds.
-    from .._anndata.mapping import check_unused, correction_from, design_for
+    from .._anndata.described import variable_genes
+    from .._anndata.mapping import correction_from, design_for
     from .._anndata.results import Task
     from .._correction.correction import Correction
+    from .._options.options import OF_A_MAPPING, OF_AN_EMBEDDING, Options, refuse
 
     check_annotated(adata)
     is_default = isinstance(remove, tuple) and not remove  # an empty list is what `tl.factors` gives if it finds none
     if not as_names(batch_key) and is_default and order is None and model is None:
         raise ValueError(f"{arg('batch_key')} must name at least one column, unless you give {arg('remove')}.")
+    given |= {"batch_key": as_names(batch_key), "mask_var": None if mask_var is ... else mask_var}
     if isinstance(mask_var, str):
         require(mask_var, adata.var.columns, "var column")
-        mask_var = adata.var[mask_var].to_numpy()
+        given["mask_var"] = adata.var[mask_var].to_numpy()
     if isinstance(skip_genes, str) and skip_genes in adata.var:
-        skip_genes = adata.var[skip_genes].to_numpy()
-    options = Options(
-        batch_key=as_names(batch_key),
-        method=method,
-        protect=protect,
-        remove=remove,
-        reference=reference,
-        scale=scale,
-        mask_var=mask_var,
-        random_state=random_state,
-        composition=composition,
-        replicates=replicates,
-        zeros=zeros,
-        skip_genes=skip_genes,
-        n_comps=n_comps,
-        hide=hide,
-        strength=strength,
-        order=order,
-        feature_kinds=None if use_rep else feature_kinds(adata),
-        output=output,
-        use_rep=use_rep,
-        keep_model=save_model is not None,
-    )
-    task_for = partial(
-        Task,
-        adata,
-        layer=layer,
-        key=key_added,
-        output=output,
-        out=out,
-        save_model=save_model,
-        copy=copy,
-        use_rep=use_rep,
-    )
+        given["skip_genes"] = adata.var[skip_genes].to_numpy()
+    options = Options(**given, output=output, use_rep=use_rep, keep_model=save_model is not None)
+    others = {"layer": layer, "model": model, "save_model": save_model, "save_labels": save_labels}
+    named = [*options.given(), *(name for name, value in others.items() if value is not None)]
+    places: dict[str, Any] = {"layer": layer, "key": key_added, "out": out, "save_model": save_model}
+    task_for: Any = partial(Task, adata, output=output, copy=copy, use_rep=use_rep, **places)
     if use_rep is not None:
-        check_unused(
-            "use_rep",
-            options,
-            ("method", "scale", "mask_var", "zeros", "skip_genes", "n_comps", "hide", "order"),
-            layer=layer,
-            model=model,
-            save_model=save_model,
-        )
-        options.scale = "log"
+        refuse(f"{arg('use_rep')} is given", [name for name in named if name not in OF_AN_EMBEDDING])
     if model is not None:
-        check_unused(
-            "model",
-            options,
-            (
-                "method",
-                "reference",
-                "scale",
-                "mask_var",
-                "replicates",
-                "zeros",
-                "skip_genes",
-                "n_comps",
-                "hide",
-                "strength",
-            ),
-            save_labels=save_labels,
-        )
+        refuse(f"{arg('model')} is given", [name for name in named if name not in (*OF_A_MAPPING, *places, "model")])
         correction, device = correction_from(model, device, [out, save_model])
         task = task_for(design_for(correction, adata, options))
-        correction = task.mapped(correction, device, composition)
-        return task.deliver(
-            correction, device, model=Path(model).name if isinstance(model, str | os.PathLike) else "an estimator"
-        )
-
-    task = task_for(design_of(adata, batch_key, protect, remove, replicates, order, to_correct=True))
+        source = Path(model).name if isinstance(model, str | os.PathLike) else "an estimator"
+        return task.deliver(task.mapped(correction, device, composition), device, model=source)
+    if use_rep is None and not options.paper:
+        options.feature_kinds = feature_kinds(adata)
+        options.mask_var = variable_genes(adata) if mask_var is ... else options.mask_var
+    task = task_for(design_of(adata, batch_key, protect, remove, replicates, order, size_factors, to_correct=True))
     if options.paper and task.genes and out is None:
         check_memory(task.data.matrix, dense=True)
-    given = None if save_labels is None else obs_columns(adata, save_labels).iloc[:, 0]
-    if given is not None and save_model is None:
+    saved = None if save_labels is None else obs_columns(adata, save_labels).iloc[:, 0]
+    if saved is not None and save_model is None:
         raise ValueError(f"{arg('save_labels')} goes into the model's file. Name that with {arg('save_model')}.")
     correction = Correction.fit(task.data, options, device)
-    if given is not None:
-        correction = correction.with_labels(task.data, given, device)
+    if saved is not None:
+        correction = correction.with_labels(task.data, saved, device)
     if correction.diagnostics["effect_found"] and not task.design.bridges():
         _warn_of_nested_columns(adata.obs, task.design)
     return task.deliver(correction, device)

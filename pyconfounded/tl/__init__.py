@@ -1,7 +1,7 @@
 """Judge a design and its corrections, test genes, and compare LASSO optimizers."""
 
 from ._compare import compare
-from ._differential import differential
+from ._differential import abundance, differential
 from ._evaluate import check_design, evaluate
 from ._factors import factors
 from ._lasso import lasso_results, lasso_study, lasso_summary
@@ -10,6 +10,7 @@ from ._report import report
 from ._transfer import transfer_labels
 
 __all__ = [
+    "abundance",
     "check_design",
     "compare",
     "differential",

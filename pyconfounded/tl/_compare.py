@@ -13,12 +13,13 @@ import torch
 from anndata import AnnData
 
 from .. import _rbridge, pp
+from .._anndata.described import description_of
 from .._anndata.entries import all_slots, check_key, slots_of
 from .._anndata.inputs import Names, design_of, matrix_of
-from .._anndata.logs import log2_values
 from .._anndata.views import RAW, groups_of, views_of
 from .._baselines import methods as baselines
-from .._data import profile, scales
+from .._data.description import Description
+from .._data.scale import Scale
 from .._design.checks import check
 from .._design.columns import as_names
 from .._matrix.lazy import as_matrix
@@ -48,11 +49,10 @@ BUILT_IN = (
 _NEEDS_R = {"combat_seq": "combat_seq", "limma": "limma", "sva": "surrogates"}
 
 
-def named_methods(methods: Methods | None, adata: AnnData, layer: str | None, scale: str) -> dict[str, Method]:
+def named_methods(methods: Methods | None, adata: AnnData, description: Description) -> dict[str, Method]:
     if methods is None:
         methods = ["confounded", "combat", "scale_batches"]
-        is_whole = scale == "counts" and not profile.Profile.of(matrix_of(adata, layer)).fractional
-        if not _rbridge.why_missing(extra := "combat_seq" if is_whole else "limma"):
+        if not _rbridge.why_missing(extra := "combat_seq" if description.scale.are_whole else "limma"):
             methods.insert(2, extra)
     if not isinstance(methods, Mapping):
         given = [methods] if isinstance(methods, str | Paper) or callable(methods) else list(methods)
@@ -70,7 +70,7 @@ def named_methods(methods: Methods | None, adata: AnnData, layer: str | None, sc
     return dict(methods)
 
 
-def _built_in(method: str | Paper, adata: AnnData, scale: str, seed: int, **shared: Any) -> None:
+def _built_in(method: str | Paper, adata: AnnData, description: Description, seed: int, **shared: Any) -> None:
     if shared["protect"] and (method in ("paper", "mmd_resnet", "harmony") or isinstance(method, Paper)):
         log.info(f"{shared['key_added']} can't protect a column, so it runs without.")
         shared["protect"] = ()
@@ -78,36 +78,38 @@ def _built_in(method: str | Paper, adata: AnnData, scale: str, seed: int, **shar
         pp.confounded(adata, method=method, random_state=seed, **shared)
         return
     if method in ("confounded", "hide"):
-        pp.confounded(adata, hide=method == "hide", random_state=seed, **shared)
+        own: dict[str, Any] = {"kind": description.kind, "scale": description.scale_name}
+        pp.confounded(adata, hide=method == "hide", random_state=seed, **own, **shared)
         return
+    scale = description.scale.plain
     if method == "harmony":
         adata.obsm[shared["key_added"]] = _harmony(adata, scale, seed, shared["batch_key"], shared["layer"])
         return
-    source, key, logs = adata, shared["key_added"], None
-    if scale != "log" and method != "combat_seq":  # the rest expect logs
+    source, key, layer, raw = adata, shared["key_added"], shared["layer"], None
+    if method != "combat_seq":  # the rest expect logs
         check_memory(matrix := matrix_of(adata, shared["layer"]), dense=True)
         raw = torch.as_tensor(dense_rows(matrix, slice(None)))
-        logs = scales.Scale.fit(scale, raw.numpy())
-        adata, shared["layer"] = (
-            AnnData(logs.to_log(raw).numpy(), obs=adata.obs.reset_index(drop=True).rename(index=str)),
-            None,
-        )
+        adata = AnnData(scale.to_log(raw).numpy(), obs=adata.obs.reset_index(drop=True).rename(index=str))
+        shared["layer"] = None
     if method == "mmd_resnet":
         _others.run(lambda x, b, _: baselines.mmd_resnet(x, b, seed), method, "Python", adata, copy=False, **shared)
     else:
         getattr(pp, method)(adata, **shared, **({"random_state": seed} if method == "sva" else {}))
-    if logs:
-        source.layers[key] = logs.restore(torch.as_tensor(adata.layers[key]), raw, seed).numpy()
+    if raw is not None:
+        source.layers[key] = scale.restore(torch.as_tensor(adata.layers[key]), raw, seed).numpy()
         source.uns[key] = adata.uns[key]
+        source.uns[key]["params"] |= {} if layer is None else {"layer": layer}
 
 
-def _harmony(adata: AnnData, scale: str, seed: int, batch_key: Names, layer: str | None) -> np.ndarray:
+def _harmony(adata: AnnData, scale: Scale, seed: int, batch_key: Names, layer: str | None) -> np.ndarray:
     if not find_spec("harmonypy"):
         raise ValueError("It needs harmonypy. Run `pip install harmonypy`.")
     from harmonypy import run_harmony
 
     check_memory(matrix := matrix_of(adata, layer), dense=True)
-    points = leading_components(np.nan_to_num(log2_values(matrix, scale)), seed)
+    points = leading_components(
+        scale.to_log(torch.as_tensor(dense_rows(matrix, slice(None)))).nan_to_num_().numpy(), seed
+    )
     batches = design_of(adata, batch_key).batch.astype(str)
     result = np.asarray(run_harmony(points, batches, list(batches), random_state=seed, verbose=False).Z_corr)
     return result if len(result) == len(points) else result.T
@@ -203,17 +205,17 @@ def run_and_score(
     layer: str | None,
     random_state: int,
     as_stored: Sequence[str] = (),
-    scale: str = "auto",
+    description: Description | None = None,
 ) -> tuple[pd.DataFrame, dict[str, str]]:
     """`compare`, in an AnnData of our own. Also gives the layer or embedding that holds each row's result.
 
     The methods named in `as_stored` aren't run again.
     """
-    scale = profile.choose(matrix_of(adata, layer), scale)
+    description = description or description_of(adata, layer)
     check(design_of(adata, batch_key, protect))
     if label_key is not None:
         groups_of(adata, label_key)
-    named, seconds = named_methods(methods, adata, layer, scale), {}
+    named, seconds = named_methods(methods, adata, description), {}
     stored = {
         name: method
         for name, method in named.items()
@@ -234,14 +236,14 @@ def run_and_score(
             _clear(adata, name)
             shared = {"batch_key": batch_key, "protect": as_names(protect), "layer": layer, "key_added": name}
             try:
-                _built_in(method, adata, scale, random_state, **shared)
+                _built_in(method, adata, description, random_state, **shared)
             except (ValueError, MemoryError) as error:
                 warn(f"{name} is left out. {error}")
                 continue
         seconds[name] = time.perf_counter() - start
     keys = {name: stored.get(name, name) for name in seconds}
     layers, embeddings = ([key for key in keys.values() if (key in adata.layers) == kind] for kind in (True, False))
-    views = views_of(adata, batch_key, label_key, layers, embeddings, layer, SAMPLES, random_state, scale)
+    views = views_of(adata, batch_key, label_key, layers, embeddings, layer, SAMPLES, random_state, description)
     table = scores_of(views, random_state)
     table = table.loc[[RAW, *keys.values()]].set_axis([RAW, *keys]).assign(seconds=pd.Series(seconds))
     return table.rename_axis("name"), keys

@@ -1,77 +1,31 @@
-"""Test genes on the raw values, with a design that fits the study."""
+"""Test genes, and the numbers of cells, on the raw values."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 from anndata import AnnData
 from natsort import natsorted
-from scipy.stats import false_discovery_control
 
-from .._anndata.inputs import Names, check_raw, known_columns, matrix_of, obs_columns
-from .._anndata.logs import is_cells, log2_values
-from .._data import profile
-from .._design.columns import as_names, is_continuous, label, labels
-from .._inference.counts import count_tests
-from .._inference.design import Contrast, Plan
-from .._inference.linear import Tests, moderated_tests
-from .._matrix.values import Matrix
-from .._runtime.messages import listed, log, require, warn
+from .._anndata.described import description_of
+from .._anndata.inputs import Names, check_raw, matrix_of, obs_columns, source_of
+from .._anndata.tested import factors_of, log2_of, roles_of
+from .._design.columns import labels
+from .._inference.abundance import abundance_tests
+from .._inference.design import Plan, Roles
+from .._inference.tests import tests_of
+from .._runtime.messages import listed, log, warn
 from .._runtime.spelling import arg
 
 FEWEST_CELLS = 10  # of a sample in a group
 
 
-def _contrast(condition: pd.Series, asked: Sequence[object] | None) -> Contrast:
-    name = str(condition.name)
-    if asked is None and is_continuous(condition):
-        return Contrast(name, None)
-    is_categorical = isinstance(condition.dtype, pd.CategoricalDtype)
-    found = condition.cat.remove_unused_categories().cat.categories if is_categorical else natsorted(condition.unique())
-    groups = list(map(label, found))
-    if asked is None and len(groups) == 2:
-        return Contrast(name, (groups[1], groups[0]))
-    levels = [label(level) for level in as_names(asked)]
-    if len(set(levels)) != 2 or len(levels) != 2:
-        raise ValueError(
-            f"{name!r} has the groups {listed(groups)}. Name the tested one and its reference with {arg('contrast')}."
-        )
-    for level in levels:
-        require(level, groups, f"group of {name!r} called")
-    return Contrast(name, (levels[0], levels[1]))
-
-
-def _tests(matrix: Matrix, plan: Plan, scale: str, *, cells: bool) -> Tests:
-    def summed(values: Matrix) -> np.ndarray:
-        sums = plan.summing @ values
-        return sums.toarray() if sp.issparse(sums) else sums
-
-    if scale == "counts":
-        return count_tests(summed(matrix), plan.design)
-    if cells and scale == "log":
-        means = summed(matrix.expm1() if sp.issparse(matrix) else np.expm1(matrix)) / plan.summing.sum(axis=1)[:, None]
-        return moderated_tests(np.log2(1 + means), plan.design)
-    logs = log2_values(matrix, scale)
-    counts = summed(~np.isnan(logs))
-    return moderated_tests(summed(np.nan_to_num(logs)) / np.where(counts, counts, np.nan), plan.design)
-
-
-def _table(tests: Tests, genes: pd.Index) -> pd.DataFrame:
-    table = pd.DataFrame({"gene": genes, **tests._asdict(), "q_value": np.nan})
-    tested = table["p_value"].notna()
-    table.loc[tested, "q_value"] = false_discovery_control(table["p_value"][tested])
-    return table.sort_values("p_value", kind="stable")
-
-
-def _statement(plan: Plan, contrast: Contrast, scale: str, sample_key: str | None) -> str:
-    model = "a negative binomial model of the counts" if scale == "counts" else "moderated t-tests on the log values"
-    unit = plan.replicates or sample_key
-    replicates = "samples" if unit is None else f"{'sums' if scale == 'counts' else 'means'} by {unit!r}"
-    if plan.replicates is None and sample_key is not None:
-        replicates += f" and {contrast.name!r}"
-    adjusted = f", adjusted for {listed(plan.blocks, 10)}" if plan.blocks else ""
-    return f"Tested {contrast} with {model}{adjusted}. The replicates are {len(plan.design):,} {replicates}."
+def _with_enough_cells(obs: pd.DataFrame, roles: Roles) -> pd.DataFrame:
+    specimen = roles.specimens(obs, roles.donors[0])
+    kept = obs[np.bincount(specimen)[specimen] >= FEWEST_CELLS]
+    if not len(kept):
+        raise ValueError(f"No value of {roles.donors[0]!r} has {FEWEST_CELLS} cells in one condition.")
+    return kept
 
 
 def differential(
@@ -86,23 +40,25 @@ def differential(
     contrast: Sequence[object] | None = None,
     subject_key: str | None = None,
     scale: str = "auto",
+    kind: str = "auto",
+    size_factors: str | None = None,
 ) -> pd.DataFrame:
     """Test each gene for a difference between conditions, on the raw values.
 
-    The design follows from the data, and the log states it. A batch or subject that holds several conditions is a
-    covariate. If each holds one condition, they are the replicates, and their samples are summed or averaged.
-    Counts get PyDESeq2's model, and other values limma's moderated t-test.
+    One mixed model serves any design: subjects, specimens that were run more than once, and batches are random
+    effects. Counts get precision weights, as in voom. With one variance, the statistics are limma's.
 
     Parameters
     ----------
     adata
         Samples or cells x genes, not corrected.
     condition
-        The obs column to test: groups, or a continuous covariate.
+        The obs column to test: groups, or a continuous covariate. Three or more groups get one F-test, and
+        `"group:sex"` tests an interaction. A row without a value is left out.
     batch_key
         The obs column or columns that hold the batch. Samples without one count as one further batch.
     covariates
-        Further obs columns to adjust for, such as age, or those from `factors`.
+        Further obs columns to adjust for, such as age, or those from `factors`; or a formula: `"~ age * sex"`.
     sample_key
         For cells: the obs column of their donor or sample. A donor with cells in both conditions is paired.
     groupby
@@ -111,58 +67,109 @@ def differential(
         The layer to test, instead of `X`.
     contrast
         The tested group, and its reference. With two groups, the default tests the second against the first.
+        Other groups help to estimate the batches, and have a variance of their own.
     subject_key
         The obs column of the subject, where some gave several samples.
-    scale
-        As for `pp.confounded`. Logs of bulk samples are taken as log2.
+    scale, kind, size_factors
+        As for `pp.confounded`. Give size factors, as from spike-ins, where most genes change.
 
     Returns
     -------
-    A row per gene, and per group if there are any: `gene`, `log2_fold_change`, `statistic`, `p_value`, and Benjamini
-    and Hochberg's `q_value` within the group. A gene with too few values has NaN. `attrs["design"]` states the design.
+    A row per gene, and per `group` if there are any, in the order of `p_value`. A gene with too few values has NaN.
+    `attrs["design"]` states the design.
+
+    `log2_fold_change`, `standard_error`
+        Of the tested group over its reference, or per unit. In an F-test, of the largest change from the first group.
+    `statistic`, `p_value`, `q_value`
+        The moderated t or F, its p-value, and Benjamini and Hochberg's within the group.
+    `mean_expression`
+        The mean log2 value, of counts at the usual depth.
+    `n_tested`, `n_reference`
+        The subjects with a value in each group, or the samples if no subject is named.
     """
     matrix = matrix_of(adata, layer)
     check_raw(adata, layer)
-    require(scale, profile.SCALES, "scale")
-    scale = profile.choose(matrix, scale)
-    cells = is_cells(matrix, scale)
-    if cells and sample_key is None and subject_key is None:
+    description = description_of(adata, layer, kind=kind, scale=scale)
+    if sample_key is None:
+        description.check_certain()
+    if description.is_cells and sample_key is None and subject_key is None:
         raise ValueError(
-            f"These look like single cells, which are no replicates. Name their donor with {arg('sample_key')}."
+            f"These look like single cells, which are no replicates. Name their donor with {arg('sample_key')}, or "
+            f"give {arg('kind', 'bulk')} if they aren't."
         )
-    if scale == "counts" and np.isnan(matrix.sum()):
-        raise ValueError("The counts have missing values. Drop those genes, or test their logs.")
-    names = [*as_names(batch_key), *as_names(subject_key), *as_names(sample_key)]
-    columns = known_columns(adata, list(dict.fromkeys([condition, *names, *as_names(covariates)])), batch_key)
-    tested = _contrast(columns[condition], contrast)
-    group = pd.Series("", columns.index) if groupby is None else pd.Series(labels(obs_columns(adata, groupby)[groupby]))
-
+    factors = factors_of(adata, size_factors, description)
+    donors = sample_key, subject_key
+    obs, roles = roles_of(adata, condition, contrast, batch_key=batch_key, covariates=covariates, donors=donors)
+    weights = matrix_of(adata, "weights") if "weights" in source_of(adata) else None
+    group = np.full(len(obs), "") if groupby is None else labels(obs_columns(adata, groupby)[groupby])[obs.index]
     tables, statements, refusals = {}, {}, {}
-    for name in natsorted(group.dropna().unique()):
-        own = columns[group == name]
-        if cells:
-            sizes = own.groupby([sample_key or subject_key, condition], observed=True)[condition].transform("size")
-            own = own[sizes >= FEWEST_CELLS]
+    for name in natsorted(pd.Series(group).dropna().unique()):
         try:
-            if own[condition].nunique() < 2 or not set(tested.levels or ()) <= set(labels(own[condition])):
-                raise ValueError(f"A group of {condition!r} has no sample{' with enough cells' * cells}.")
-            plan = Plan.of(
-                own[condition],
-                tested,
-                keys=own[list(dict.fromkeys(names))],
-                covariates=own[as_names(covariates)],
-                sample=sample_key or (subject_key if cells else None),
-            )
+            own = _with_enough_cells(obs[group == name], roles) if description.is_cells else obs[group == name]
+            plan = Plan.of(own, roles, are_cells=description.is_cells)
         except ValueError as refusal:
             refusals[name] = refusal
             continue
-        tables[name] = _table(_tests(matrix[own.index.to_numpy()], plan, scale, cells=cells), adata.var_names)
-        statements[name] = f"{name}: " * (groupby is not None) + _statement(plan, tested, scale, sample_key)
+        rows = own.index.to_numpy()
+        sizes = None if factors is None else factors[rows]
+        if description.is_cells:
+            table = tests_of(description.scale.log2_of_sums(matrix[rows], plan.summing, sizes), plan)
+        else:
+            logs = log2_of(matrix[rows], adata.obs_names[rows], description, sizes)
+            table = tests_of(logs, plan, None if weights is None else weights[rows])
+        tables[name] = table.set_axis(adata.var_names).sort_values("p_value", kind="stable")
+        statements[name] = f"{name}: " * (groupby is not None) + plan.statement
     if not tables:
-        raise next(iter(refusals.values()), ValueError(f"{groupby!r} has no value."))
+        raise next(iter(refusals.values()), ValueError(f"{groupby or condition!r} has no value."))
     if refusals:
         warn(f"{listed(refusals)} can't be tested. {next(iter(refusals.values()))}")
-    table = pd.concat(tables, names=["group"]).reset_index("group", drop=groupby is None).reset_index(drop=True)
-    table.attrs["design"] = "\n".join(statements.values())
+    table = pd.concat(tables, names=["group", "gene"]).reset_index().drop(columns=["group"] * (groupby is None))
+    table.attrs["design"] = "\n".join([str(description), *statements.values()])
     log.info(table.attrs["design"])
+    return table
+
+
+def abundance(
+    adata: AnnData,
+    condition: str,
+    groupby: str,
+    *,
+    sample_key: str,
+    batch_key: Names | None = None,
+    covariates: Names = (),
+    subject_key: str | None = None,
+    contrast: Sequence[object] | None = None,
+) -> pd.DataFrame:
+    """Test each cell type for a change in number, by the model of `differential`.
+
+    Counts of cells show only shares, so most types are taken to be unchanged, and each is compared with those. One
+    type's rise then makes no other a hit.
+
+    Parameters
+    ----------
+    adata
+        Cells. Only `obs` is read.
+    groupby
+        The obs column of the cell type. A cell without one is left out.
+    condition, sample_key, batch_key, covariates, subject_key, contrast
+        As for `differential`.
+
+    Returns
+    -------
+    A row for each type, named in `group`, with the columns of `differential`. It has the type's `mean_share` of the
+    cells in place of an expression.
+    """
+    donors = sample_key, subject_key
+    obs, roles = roles_of(adata, condition, contrast, batch_key=batch_key, covariates=covariates, donors=donors)
+    types = pd.Series(labels(obs_columns(adata, groupby)[groupby]))
+    obs = _with_enough_cells(obs[types.notna()[obs.index]], roles)
+    members = pd.get_dummies(types[obs.index].cat.remove_unused_categories())
+    if not 2 <= members.shape[1] <= len(obs) / 2:
+        raise ValueError(f"{groupby!r} has {members.shape[1]:,} values. Name a column of several cell types.")
+    plan = Plan.of(obs, roles, are_cells=True)
+    table = abundance_tests(plan.summing @ members.to_numpy(np.float32), plan)
+    table.insert(0, "group", members.columns.astype(str))
+    table = table.sort_values("p_value", kind="stable").reset_index(drop=True)
+    table.attrs["design"] = plan.statement
+    log.info(plan.statement)
     return table

@@ -47,7 +47,7 @@ def _scores(views: Views, seed: int) -> Iterator[dict[str, Any]]:
     batch, label = views.batch.codes.astype(int), None if views.label is None else views.label.codes.astype(int)
     strata, raw = np.zeros_like(batch) if label is None else label, views.by_name[RAW]
     cells, genes = batch * (strata.max() + 1) + strata, _variable_genes(raw.values)
-    same = holds_same_kinds(raw.values[:, genes], batch=batch, groups=strata, seed=seed)
+    same = not views.is_cells and holds_same_kinds(raw.values[:, genes], batch=batch, groups=strata, seed=seed)
     state = harm.states(raw.values[:, genes], batch, strata, seed, same=same)
     before = scores.leading_components(raw.values[:, genes], seed)
     for view in views.by_name.values():

@@ -38,20 +38,23 @@ class Evidence:
     strata: np.ndarray  # a code for each combination of the label and the protected groups
     amounts: np.ndarray
     seed: int
-    is_cells: bool
     order: np.ndarray | None  # of the run, if the user's result has removed drift along it
     of_types: "Evidence | None" = None  # from a sample that covers the cell types
     _components: dict[str, np.ndarray] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, adata: AnnData, views: Views, design: Design, seed: int, *, is_cells: bool) -> "Evidence":
+    def of(cls, adata: AnnData, views: Views, design: Design, seed: int) -> "Evidence":
         obs, protect = adata.obs.iloc[views.rows], list(design.protect)
         order = design.order.to_numpy(float)[views.rows, 0] if design.order.shape[1] else None
         groups = [labels(obs[name]).codes for name in protect if not is_continuous(obs[name])]
         groups.append(views.batch.codes * 0 if views.label is None else views.label.codes)
         amounts = [np.zeros((len(obs), 0)), *(_coded(obs[name]) for name in protect if is_continuous(obs[name]))]
         strata = np.unique(np.column_stack(groups), axis=0, return_inverse=True)[1].ravel()
-        return cls(views, obs, adata.var_names, strata, np.hstack(amounts), seed, is_cells, order)
+        return cls(views, obs, adata.var_names, strata, np.hstack(amounts), seed, order)
+
+    @property
+    def is_cells(self) -> bool:
+        return self.views.is_cells
 
     @property
     def batch(self) -> np.ndarray:

@@ -17,11 +17,11 @@ from anndata import AnnData
 from natsort import natsorted
 
 from .. import __version__, pl, pp
+from .._anndata.described import description_of
 from .._anndata.entries import corrections, entry_of
 from .._anndata.inputs import Names, design_of, files_of, matrix_of, rows_of
-from .._anndata.logs import is_cells
 from .._anndata.views import RAW, groups_of, sample_rows, views_of
-from .._data import profile
+from .._data.description import Description
 from .._design.columns import as_names, labels
 from .._matrix.values import dense_rows
 from .._metrics.harm import LIMITS
@@ -103,7 +103,6 @@ def _evidence(
     keys: dict[str, str],
     protect: Names,
     *,
-    cells: bool,
     order: str | None = None,
     **shared: Any,
 ) -> Evidence:
@@ -113,12 +112,10 @@ def _evidence(
     def of(part: AnnData) -> Evidence:
         views = views_of(part, batch_key, label_key, layers, embeddings, size=SCORED, **shared)
         views.by_name = {name: views.by_name[key] for name, key in ({RAW: RAW} | keys).items()}
-        return Evidence.of(
-            part, views, design_of(part, batch_key, protect, order=order), shared["seed"], is_cells=cells
-        )
+        return Evidence.of(part, views, design_of(part, batch_key, protect, order=order), shared["seed"])
 
     evidence = of(data)
-    if cells and label_key is not None:
+    if evidence.is_cells and label_key is not None:
         evidence.of_types = of(rows_of(data, _rows_of_each_type(data, label_key, shared["seed"])))
     return evidence
 
@@ -148,13 +145,13 @@ def _results(data: AnnData, layer: str | None) -> list[str]:
 
 
 def _methods(
-    data: AnnData, methods: Methods | None, layer: str | None, scale: str, *, cells: bool
+    data: AnnData, methods: Methods | None, layer: str | None, description: Description
 ) -> tuple[dict, list[str]]:
     """The methods by name, and those of them that are the user's results, the main one first."""
-    stored = _results(data, layer)
+    stored, cells = _results(data, layer), description.is_cells
     if cells:  # clusters come from the embedding
         stored = [*(key for name in stored if (key := f"X_{name}") in data.obsm), *stored]
-    named = named_methods(methods, data, layer, scale)
+    named = named_methods(methods, data, description)
     named = {name: name for name in stored if methods is None or name.removeprefix("X_") in named} | named
     if methods is None and cells:
         named = {name: method for name, method in named.items() if name in stored or name == "confounded"}
@@ -185,12 +182,14 @@ def report(
     protect: Names = (),
     layer: str | None = None,
     random_state: int = 0,
+    kind: str = "auto",
 ) -> pd.DataFrame:
     """Write one self-contained HTML page: a verdict in plain words, what to do, and the evidence.
 
     The arguments are those of `compare`, whose table is returned. Its `attrs` have the `"verdict"`, and the
     `"p_value"` of the batch, shuffled within the labels and protected groups. A result that `adata` holds is judged as
-    it is. The other methods run on a copy of at most 12,000 samples, so `adata` stays as it is.
+    it is. The other methods run on a copy of at most 12,000 samples, so `adata` stays as it is. `kind` is as for
+    `pp.confounded`, and by default that of the result.
     """
     check_apart([path], files_of(adata))
     path, batch = check_writable(path), design_of(adata, batch_key).combined()
@@ -200,17 +199,18 @@ def report(
         data = _bounded(adata, batch, label_key, layer, random_state)
         main = next(iter(_results(data, layer)), None)
         settings = {} if main is None else adata.uns[main]["params"]
-        scale = profile.choose(matrix_of(data, layer), "auto")
-        scale = scale if scale == "log" else settings.get("scale", scale)  # whole numbers need not be counts
-        cells = is_cells(matrix_of(data, layer), scale)
-        asked, stored = _methods(data, methods, layer, scale, cells=cells)
-        table, keys = run_and_score(data, batch_key, label_key, asked, protect, as_stored=stored, scale=scale, **shared)
+        kind = settings.get("kind", kind) if kind == "auto" else kind
+        description = description_of(adata, layer, kind=kind, scale=settings.get("scale", "auto"))
+        cells = description.is_cells
+        asked, stored = _methods(data, methods, layer, description)
+        shared |= {"as_stored": stored, "description": description}
+        table, keys = run_and_score(data, batch_key, label_key, asked, protect, **shared)
     notes = list(dict.fromkeys(str(note.message) for note in caught if "below chance" not in str(note.message)))
     for note in notes:
         warn(note)
     order = settings["order"] if settings.get("order") in data.obs else None
-    seen: dict[str, Any] = {"order": order, "layer": layer, "seed": random_state, "scale": scale}
-    evidence = _evidence(data, batch_key, label_key, keys, protect, cells=cells, **seen)
+    seen: dict[str, Any] = {"order": order, "layer": layer, "seed": random_state, "description": description}
+    evidence = _evidence(data, batch_key, label_key, keys, protect, **seen)
     own = next(iter(stored), None)
     left_out = sorted(asked.keys() - keys.keys())
     found = verdict(table, evidence, design.verdict if design else None, own=own, left_out=left_out)

@@ -8,9 +8,9 @@ import torch
 from anndata import AnnData
 from sklearn.neighbors import KNeighborsClassifier
 
+from .._anndata.described import description_of
 from .._anndata.entries import entry_of
 from .._anndata.inputs import check_annotated, embedding_of, matrix_of, obs_columns
-from .._data.scales import Scale
 from .._design.columns import labels
 from .._matrix.values import Matrix, dense_rows
 from .._metrics import novelty
@@ -45,7 +45,7 @@ def _familiarity(query: AnnData, reference: AnnData, key: str, points: np.ndarra
         matrix_of(*given, lazy=True)
         for given in ((query, entry["params"].get("layer")), (query, key), (reference, key))
     )
-    scale = Scale.fit(entry["params"]["scale"], dense_rows(target, others[:: len(others) // 200 + 1]))
+    scale = description_of(reference, key, scale=entry["params"]["scale"]).scale.plain
 
     def logs(matrix: Matrix, chosen: np.ndarray | slice, genes: np.ndarray) -> np.ndarray:
         part = matrix[chosen]

@@ -121,9 +121,8 @@ def _effect(
         ending = f"your result “{own}” {'harms the biology' if is_harmful[own] else 'hardly reduces it'}"
     advice = f"Run {call} again, and name the biology that differs between batches in {arg('protect')}."
     if own is not None and not is_harmful[own]:
-        advice = (
-            f"If the batches should mix, run {call} with a larger {arg('strength')}, or {arg('composition', 'same')}."
-        )
+        harder = f"a larger {arg('strength')}, or " * evidence.is_cells
+        advice = f"If the batches should mix, run {call} with {harder}{arg('composition', 'same')}."
     return Verdict(best, judged, [f"There is a batch effect, and {ending}.", *ranking], [advice])
 
 

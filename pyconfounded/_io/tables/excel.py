@@ -109,13 +109,13 @@ def write_into(grid: Grid, path: Path, rows: np.ndarray, columns: np.ndarray, va
     book.save(path)
 
 
-def write(path: Path, rows: Iterable[Sequence[Any]]) -> None:
+def write(path: Path, rows: Iterable[Sequence[Any]], title: str = "Corrected") -> None:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
     from openpyxl.utils.exceptions import IllegalCharacterError
 
     book = Workbook(write_only=True)
-    sheet = book.create_sheet("Corrected")
+    sheet = book.create_sheet(title)
 
     def as_text(value: str) -> Any:
         cell = WriteOnlyCell(sheet, value)

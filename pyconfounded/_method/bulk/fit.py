@@ -14,7 +14,6 @@ from ..._numerics.pieces import by_columns, group_means
 from ..._numerics.threads import each
 from .. import settings
 from ..basis import Basis
-from ..floor import floors_of
 from ..privacy import blended
 from ..study import Study
 from . import spread
@@ -39,7 +38,7 @@ def fit_bulk(study: Study) -> tuple[BulkPart, list[Findings]]:
         kept_slopes=profiles.widened(kept_slopes),
         removed_slopes=profiles.widened(location.removed_slopes),
         offset=torch.zeros_like(study.samples.logs[0]),
-        has_floor=study.has_floor,
+        floor=study.floor,
         basis=_no_basis(study.samples.logs),
     )
     part = replace(part, offset=_offset(part, study))
@@ -145,7 +144,7 @@ def _offset(part: BulkPart, study: Study) -> Tensor:
 
     def sums(rows: slice) -> Tensor:
         logs = samples.logs[rows]
-        stuck = (logs <= floors_of(logs, has_floor=study.has_floor)).float()
+        stuck = (logs <= study.floor(logs)).float()
         if not stuck.any():
             return logs.new_zeros(2, logs.shape[1])
         _, shift, reshaping = part.moves(logs, samples.design[rows])

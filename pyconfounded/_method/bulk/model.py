@@ -13,11 +13,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..._data.floors import Floor
 from ..._design.coding import DesignMatrix
 from ..._numerics import blocks
 from ..._numerics.pieces import by_runs, tiled_product
 from ..basis import Basis
-from ..floor import floors_of, moved_above
+from ..floor import moved_above
 from ..study import Corrected, Samples
 
 
@@ -53,7 +54,7 @@ class BulkPart:
     kept_slopes: Tensor  # kept columns x genes
     removed_slopes: Tensor  # removed columns x genes
     offset: Tensor  # genes: of the target from the batches' mean, for the sake of values at the floor
-    has_floor: bool
+    floor: Floor
     basis: Basis
 
     @property
@@ -82,7 +83,7 @@ class BulkPart:
 
     def correct(self, logs: Tensor, design: DesignMatrix) -> Tensor:
         mean, shift, reshaping = self.moves(logs, design)
-        floors = floors_of(logs, has_floor=self.has_floor)
+        floors = self.floor(logs)
         corrected = moved_above(floors, logs, level=mean, shift=shift, reshaping=reshaping)
         if self.reference is None:
             return corrected

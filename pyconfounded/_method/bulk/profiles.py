@@ -11,7 +11,6 @@ from ..._numerics import blocks
 from ..._numerics.pieces import by_columns, group_means, sum_over_columns
 from .. import settings
 from ..absent import absent_genes
-from ..floor import floors_of
 from ..study import Study
 from .on_off import OnOff
 
@@ -45,9 +44,9 @@ class Profiles:
         logs = study.samples.logs
         design = study.samples.design
         genes = (~study.skipped | study.skipped.all()).nonzero()[:, 0]
-        absent = [(batch, absent_genes(logs, batch)[:, genes]) for batch in design.batch.T if study.has_floor]
+        absent = [(batch, absent_genes(logs, batch, study.floor)[:, genes]) for batch in design.batch.T]
         zeros = logs.new_zeros(len(genes))
-        floors = [floors_of(logs[rows], has_floor=study.has_floor) for rows in blocks.row_blocks(logs.shape)]
+        floors = [study.floor(logs[rows]) for rows in blocks.row_blocks(logs.shape)]
         plain = cls(
             logs=logs,
             batch=design.batch[:, 0],

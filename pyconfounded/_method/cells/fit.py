@@ -76,7 +76,7 @@ def kinds_of(study: Study) -> list[Tensor]:
 
 def _main_kind(study: Study) -> MainKind | None:
     kinds = kinds_of(study)
-    if len(kinds) < 2 or not study.has_floor:
+    if len(kinds) < 2 or not study.floor.at_zero:
         return None
     logs = study.read(study.row_blocks()[0]).dense().logs[:, kinds[0]]
     return MainKind(
@@ -144,10 +144,10 @@ def _with_gene_terms(
         return part, absent
     part = replace(part, gene_centres=gene_clusters(part, placed.state, len(genes), study.generator))
     some = study.read(slice(None, None, len(study.row_blocks())))
-    molecule = usual_molecule(some, genes) if study.has_floor else None
+    molecule = usual_molecule(some, genes, study.floor)
     summing = Summing(
         genes, standardising(placed.state.mean(dim=0), part.aligner.mixture.variance**0.5), molecule, part
     )
     sums = Sums.total(study.stream(summing), len(part.combinations))
-    absent[genes] = sums.absent().any(dim=0) & study.has_floor
+    absent[genes] = sums.absent().any(dim=0)
     return with_terms(part, sums, kinds, study, evidence, runs.sizes, target, stratum), absent

@@ -63,7 +63,7 @@ class Sums:
             batches=batches,
             cells=runs.sums(members[order]),
             values=by_batch.cross(values, members).view(len(batches), layout.genes, -1).transpose(0, 1),
-            molecule=runs.sums((members * least.nan_to_num(posinf=0))[order]),
+            molecule=runs.sums((members * least.nan_to_num(posinf=0))[order]) * (molecule is not None),
             features=torch.cat([group_sums, runs.cross(members[order], features[order])], dim=2),
             missing=missing.view(len(batches), -1),
             products=torch.cat([groups.cross(layout, values, weight[:, 0]), layout.cross(values, weighted).T]),
@@ -95,12 +95,16 @@ class Sums:
         """Batches x genes: the share of the cells that have a value."""
         return (1 - self.missing / self.cells.sum(dim=1, keepdim=True)).clamp(0, 1)
 
+    @property
+    def has_molecules(self) -> bool:
+        return bool(self.molecule.any())
+
     def absent(self) -> Tensor:
         """Batches x genes: true where a batch has no molecule of a gene, though its clusters call for several."""
         level = self.values.sum(dim=1).T / (self.cells.sum(dim=0)[:, None] + 1e-6)
         molecule = self.molecule.sum(dim=1, keepdim=True) / self.cells.sum(dim=1, keepdim=True)
         due = self.cells @ level * self.observed / molecule
-        return is_absent(self.values.sum(dim=2).T, due)
+        return is_absent(self.values.sum(dim=2).T, due) & self.has_molecules
 
     def slopes(self) -> tuple[Tensor, Tensor]:
         """Features x genes, inside batches and clusters; and each feature's variance factor."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from ..._data.floors import Floor
 from ..._design.coding import DesignMatrix
 from ..._numerics.layout import Stored
 from ..._numerics.linalg import eye
@@ -25,8 +26,10 @@ def gene_clusters(part: CellPart, states: Tensor, genes: int, generator: torch.G
     return k_means(states, min(len(part.aligner.mixture.centres), settings.RANK, most), generator)
 
 
-def usual_molecule(cells: Samples, genes: Tensor) -> float:
-    """A typical cell's least value, on the linear scale."""
+def usual_molecule(cells: Samples, genes: Tensor, floor: Floor) -> float | None:
+    """A typical cell's least value, on the linear scale. Values without a floor have none."""
+    if not floor.at_zero:
+        return None
     layout, logs = cells.layout.stored(cells.logs)
     logs = logs.nan_to_num() * (layout.among(genes).gene < len(genes))
     return float(layout.least_positive(logs).median().expm1().nan_to_num(posinf=1))
@@ -87,6 +90,6 @@ def with_terms(
     )
     columns = torch.arange(len(sums.values), device=sizes.device).split([len(kind) for kind in kinds])
     pairs = zip(kinds, columns, strict=True)
-    if not study.has_floor:
+    if not sums.has_molecules:
         return replace(part, terms=[fit.shifts(*pair) for pair in pairs])
-    return replace(part, terms=[fit.rates(*pair, keeps_totals=study.is_counts) for pair in pairs])
+    return replace(part, terms=[fit.rates(*pair, keeps_totals=study.keeps_totals) for pair in pairs])

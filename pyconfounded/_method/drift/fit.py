@@ -8,7 +8,6 @@ from torch.nn.functional import one_hot
 
 from ..._numerics.linalg import gram_inverse, principal_axes
 from .. import settings
-from ..floor import floors_of
 from ..study import Study
 from . import curves
 from .model import Drift, Technical, cosines
@@ -24,7 +23,7 @@ def _fit(study: Study) -> Drift:
     design = study.design
     logs = study.samples.logs
     del study.samples  # its logs are overwritten
-    logs.masked_fill_((logs <= floors_of(logs, has_floor=study.has_floor)) | study.skipped, torch.nan)
+    logs.masked_fill_((logs <= study.floor(logs)) | study.skipped, torch.nan)
     combinations, batch = design.batch.unique(dim=0, return_inverse=True)
     order = design.order[:, 0]
     spans = torch.stack([torch.stack(order[batch == code].aminmax()) for code in range(len(combinations))])
@@ -40,7 +39,7 @@ def _fit(study: Study) -> Drift:
 
     level = _Level(design.kept, batch, pool)
     zeros = logs.new_zeros(len(runs), count, logs.shape[1])
-    drift = Drift(combinations, spans, zeros, centres=zeros[:, 0], has_floor=study.has_floor)
+    drift = Drift(combinations, spans, zeros, centres=zeros[:, 0], floor=study.floor)
     belief = curves.belief(level.without_kept(logs, logs), runs, study.generator)
     moves = combinations[:, 0] != (-1 if study.reference is None else study.reference)
     # What is protected may follow the order, so the two are fitted in turns.

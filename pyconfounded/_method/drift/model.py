@@ -12,9 +12,10 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from ..._data.floors import Floor
 from ..._design.coding import DesignMatrix
 from ..._numerics.pieces import tiled_product
-from ..floor import floors_of, moved_above
+from ..floor import moved_above
 from ..study import Samples, combination_of
 
 
@@ -42,7 +43,7 @@ class Drift:
     spans: Tensor  # batches x (first, last)
     coefficients: Tensor  # batches x cosines x genes
     centres: Tensor  # batches x genes: the curves' means over the samples
-    has_floor: bool
+    floor: Floor
     technical: Technical | None = None
 
     @property
@@ -60,7 +61,7 @@ class Drift:
         samples = samples.dense()
         logs = samples.logs
         batch = combination_of(samples.design, self.combinations)
-        floors = floors_of(logs, has_floor=self.has_floor)
+        floors = self.floor(logs)
         unwanted = self.curves(samples.design.order[:, 0], batch)
         if self.technical is not None:
             unwanted += self.technical((logs - unwanted).masked_fill_(logs <= floors, torch.nan), samples.design, batch)

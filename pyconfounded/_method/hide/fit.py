@@ -95,9 +95,9 @@ def _read(
 ) -> tuple[Tensor, Seen, Scope, float]:
     """The default's result for the chosen samples, as far as it may move. Last comes its share of the variance."""
     genes = (~study.skipped).nonzero()[:, 0]
-    redraws = study.has_floor and study.options.zeros != "keep"
+    redraws = study.floor.at_zero and study.options.zeros != "keep"
     absent = torch.zeros(int(codes.amax()) + 1, len(genes), dtype=torch.bool, device=genes.device)
-    scope = Scope(combinations, codes, genes, absent, has_floor=study.has_floor, redraws=redraws)
+    scope = Scope(combinations, codes, genes, absent, floor=study.floor, redraws=redraws)
 
     def correct(some: slice) -> tuple[Tensor, ...]:
         samples = study.read(chosen[some]).dense()
@@ -109,7 +109,7 @@ def _read(
     logs, change, *columns = by_blocks(correct, blocks.row_blocks((len(chosen), len(study.skipped))), chosen)
     (squares,) = by_columns(lambda strip, _: ((strip - strip.nanmean(dim=0)).square_().nansum(dim=0),), logs)
     if redraws:
-        scope.absent = absent_genes(logs, batch)
+        scope.absent = absent_genes(logs, batch, study.floor)
         logs.masked_fill_(scope.absent[batch], torch.nan)
     if isinstance(part, BulkPart):
         scope.bounds = _common_states(logs, batch)

@@ -25,7 +25,7 @@ from .scores import Curve
 
 
 @dataclass
-class Linear:
+class Predictor:
     slopes: Tensor  # columns x genes
     removed_slopes: Tensor
     own: Tensor  # batches x genes
@@ -52,9 +52,9 @@ class Placed(NamedTuple):
 @dataclass
 class Hurdle:
     curve: Curve
-    level: Linear
+    level: Predictor
     sd: Tensor
-    detection: Linear | None  # None where zeros stay
+    detection: Predictor | None  # None where zeros stay
     is_certain: Tensor  # genes that were never zero
     keys: Tensor  # genes: for the draws
     bound: float = 3.0  # SDs; what lies beyond is carried over as it is, as float32 has no far quantiles
@@ -100,7 +100,7 @@ def fit_hurdle(logs: Tensor, rows: Rows, contrasts: Contrasts, *, redraws: bool,
     )
 
 
-def with_due_detections(detection: Linear, residuals: Tensor, logs: Tensor, rows: Rows, weight: float) -> Linear:
+def with_due_detections(detection: Predictor, residuals: Tensor, logs: Tensor, rows: Rows, weight: float) -> Predictor:
     """With the target's terms mended, so that these residuals give each batch as many detections as it is due."""
     runs = Runs(rows.batch)
 
@@ -125,12 +125,12 @@ def _regression(columns: Tensor, rows: Rows) -> tuple[Tensor, Regression]:
     return columns, Regression.of(columns, rows.batch, settings.BATCH_PRECISION)
 
 
-def _linear(weights: Tensor, rows: Rows, own: Tensor, target: Tensor) -> Linear:
+def _linear(weights: Tensor, rows: Rows, own: Tensor, target: Tensor) -> Predictor:
     slopes, removed_slopes = weights.tensor_split([len(weights) - rows.removed.shape[1]])
-    return Linear(slopes, removed_slopes, own, target)
+    return Predictor(slopes, removed_slopes, own, target)
 
 
-def _fit_level(logs: Tensor, rows: Rows, contrasts: Contrasts, *, redraws: bool) -> tuple[Curve, Linear, Tensor]:
+def _fit_level(logs: Tensor, rows: Rows, contrasts: Contrasts, *, redraws: bool) -> tuple[Curve, Predictor, Tensor]:
     columns, regression = _regression(rows.given, rows)
     shares = rows.batch.bincount()[:, None] / len(logs)
 
@@ -152,7 +152,7 @@ def _fit_level(logs: Tensor, rows: Rows, contrasts: Contrasts, *, redraws: bool)
     return Curve(means, sds, table), _linear(weights, rows, own, target=own - shift), sd
 
 
-def _fit_detection(logs: Tensor, rows: Rows, contrasts: Contrasts) -> Linear:
+def _fit_detection(logs: Tensor, rows: Rows, contrasts: Contrasts) -> Predictor:
     """The target keeps each gene's number of detections, which the batches' mean logit would not.
 
     Gaps are scaled to the size of chance. Drawing them anew would swap most of a rare gene's detections.

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ..._data.floors import Floor
 from ..._numerics import blocks
 from ..._numerics.pieces import by_blocks
 from ..._numerics.tables import look_up
 from ..basis import Basis
-from ..floor import floors_of
 from ..study import Corrected, Samples, combination_of
 from .hurdle import Hurdle, Placed
 from .networks import Network
@@ -24,16 +24,13 @@ class Scope:
     codes: Tensor  # batches: each one's place among those that are hidden, or -1
     genes: Tensor  # their positions
     absent: Tensor  # hidden batches x those genes: true where a batch lacks one
-    has_floor: bool
+    floor: Floor
     redraws: bool  # zeros may be filled and made
     bounds: Tensor | None = None  # (least, largest) x those genes: a gene's rarer state, on or off, lies outside
 
-    def floors(self, logs: Tensor) -> Tensor:
-        return floors_of(logs, has_floor=self.has_floor)
-
     def __call__(self, logs: Tensor, batch: Tensor) -> Tensor:
         """The chosen genes, with NaN for the values that stay."""
-        floors = self.floors(logs)
+        floors = self.floor(logs)
         own = logs.index_select(1, self.genes)
         stays = (own <= floors) & ((own != 0) | (not self.redraws))
         if self.bounds is not None:
@@ -80,7 +77,7 @@ class Hider:
             logs = corrected.logs[some]
             own = scope(logs, rows.batch[some])
             hidden = self.hidden(own, rows[some])
-            floors = scope.floors(logs)
+            floors = scope.floor(logs)
             if not scope.redraws:  # then no value reaches the floor
                 hidden = hidden.maximum(floors.lerp(own, 0.1).nan_to_num(-torch.inf, -torch.inf, -torch.inf))
             stays = own.isnan() | (batch[some, None] < 0)

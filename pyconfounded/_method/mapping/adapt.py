@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from ..._data.floors import floor_of
+from ..._data.floors import Floor
 from ..._data.sampling import Sample
 from ..._matrix.genes import GeneMatch
 from ..._matrix.upload import upload
@@ -44,9 +44,9 @@ def adapt(
         first_levels=[""] * isinstance(summary, CellReference),  # no label is blank, so the reference can be
     )
     if isinstance(summary, CellReference):
-        study.has_floor = summary.molecule is not None
-    elif model.scale.name == "log":
-        study.has_floor = floor_of(study.samples.logs.cpu().numpy()) == 0
+        study.floor = Floor(at_zero=summary.molecule is not None)
+    else:
+        study.floor = model.scale.floor_in(study.samples.logs)
     drifts = list(model.drifts)
     if drifts:
         study, drift = without_drift(study)

@@ -127,7 +127,7 @@ class BulkReference:
             kept_slopes=widened(self.kept_slopes),
             removed_slopes=widened(removed_slopes),
             offset=zeros[0],
-            has_floor=study.has_floor,
+            floor=study.floor,
             basis=self.basis.without(samples.logs.isnan().all(dim=0) | widened(absent).all(dim=0)),
         )
         return part, Findings(part.corrects, torch.nan, linked, batch * 0, linked > 0, absent=lacking)

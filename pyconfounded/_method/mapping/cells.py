@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
+from ..._data.floors import Floor
 from ..._design.coding import DesignMatrix
 from ..._model import Findings
 from ..._numerics.linalg import gram_inverse, matrix_power
@@ -64,7 +65,7 @@ class CellReference:
         axes: Basis,
         kinds: list[Tensor],
         *,
-        has_floor: bool,
+        floor: Floor,
         fitted: CellPart | None,
     ) -> "CellReference":
         """Without a `fitted` part, the `states` are the embedding."""
@@ -94,7 +95,7 @@ class CellReference:
         )
 
         genes = torch.cat(kinds)
-        molecule = usual_molecule(cells, genes) if has_floor else None
+        molecule = usual_molecule(cells, genes, floor)
         summing = Summing(genes, standardising(counts @ centres / counts.sum(), float(usual.sqrt())), molecule)
         layout, stored = cells.layout.stored(cells.logs)
         rank = states.shape[1]
@@ -184,7 +185,7 @@ class CellReference:
             states = placed.state + kept
             part = replace(part, gene_centres=gene_clusters(part, states, len(self._genes), study.generator))
             sums = self._sums(part, study, into, group_means(part.gene_members(states[: len(cluster)]), cluster))
-            absent[self._genes] = sums.absent().any(dim=0) & study.has_floor
+            absent[self._genes] = sums.absent().any(dim=0)
             sums.missing[1:, unmeasured[self._genes]] = sums.cells[1:].sum(dim=1, keepdim=True)
             part = with_terms(part, sums, self.kinds, study, evidence, runs.sizes, evidence.target, is_reference * 0)
         linked = evidence.target.peers[:, 0]
@@ -216,7 +217,7 @@ class CellReference:
         due = len(study.design) * self.sums.values[:, 0].sum(dim=1) / self.sums.molecule.sum()
         due = due.clamp_max(len(study.design))
         unmeasured[genes] |= is_absent(totals[genes].sum(dim=1), due)
-        if study.is_counts:
+        if study.keeps_totals:
             return None, unmeasured
         is_shared = ~unmeasured[genes]
         clusters = (level[is_shared].sum(dim=0) + 1e-30).log()

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ..._data.floors import Floor
 from ..._design.coding import DesignMatrix
 from ..._design.leverage import bounded_rows
 from ..._numerics.pieces import group_means
@@ -29,7 +30,7 @@ class Reference:
 
     @classmethod
     def of(
-        cls, corrected: Samples, points: Tensor, part: Part, kinds: list[Tensor], *, family: str, has_floor: bool
+        cls, corrected: Samples, points: Tensor, part: Part, kinds: list[Tensor], *, family: str, floor: Floor
     ) -> "Reference":
         """`points` are the embedding, or a `CellPart`'s states. Samples of unknown batches have no batch keys."""
         summary: BulkReference | CellReference
@@ -39,7 +40,7 @@ class Reference:
         else:
             fitted = part if isinstance(part, CellPart) else None
             axes = part.basis if fitted is None else fitted.axes
-            summary = CellReference.of(corrected, points, axes, kinds, has_floor=has_floor, fitted=fitted)
+            summary = CellReference.of(corrected, points, axes, kinds, floor=floor, fitted=fitted)
             points = torch.addmm(summary.into[-1], points, summary.into[:-1])
         if not corrected.design.batch.shape[1]:
             return cls(summary, left=None)

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch.nn.functional import pad
 
-from ..._data.floors import floor_of
+from ..._data.floors import Floor, floor_of
+from ..._data.kind import DROPOUT, dropout
 from ..._design.coding import DesignMatrix
 from ..._design.leverage import bounded_rows
-from ..._method.family import drops_out
 from ..._method.mapping.reference import Reference
 from ..._method.study import Samples
 from ..._numerics.indicators import Indicators
@@ -51,10 +51,10 @@ def _reference(old: Document, first: OldRoute, family: str) -> Reference | None:
     )
     rows = torch.as_tensor(bounded_rows(pad(design.indicators.places, (1, 0)).numpy(), design.covariates.numpy()))
     points = first.basis(logs) if anchors.get("points") is None else anchors["points"]
-    has_floor = old["scale"]["name"] != "log" or floor_of(logs.numpy()) == 0
+    floor = Floor(at_zero=old["scale"]["name"] != "log" or floor_of(logs.numpy()) == 0)
     genes = [(~old["skipped"]).nonzero()[:, 0]]
     samples = Samples(logs, design, anchors["depth"])[rows]
-    return Reference.of(samples, points[rows], first, genes, family=family, has_floor=has_floor)
+    return Reference.of(samples, points[rows], first, genes, family=family, floor=floor)
 
 
 def _family(old: Document, first: OldRoute) -> str:
@@ -62,7 +62,7 @@ def _family(old: Document, first: OldRoute) -> str:
     if "composition" in old or old.get("anchors") is None:
         return "bulk" if first.is_linear else "cells"
     logs: torch.Tensor = old["anchors"]["values"]
-    return "cells" if drops_out(logs, has_floor=bool(logs.nan_to_num().min() == 0)) else "bulk"
+    return "cells" if dropout(logs == 0, ~logs.isnan()) > DROPOUT else "bulk"
 
 
 def _residual_model(old: Document) -> Document:

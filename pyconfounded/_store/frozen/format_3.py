@@ -6,11 +6,15 @@ Document = dict[str, Any]
 
 
 def migrate(model: Document) -> Document:
+    model["scale"]["kind"] = model["scale"].pop("name")
     if model["kind"] == "autoencoder_model":
         names = {"settings": "options", "fill": "mean", "losses": "history"}
         return {names.get(name, name): value for name, value in model.items()}
     names = {"batch_keys": "batch_keys", "protect": "protected", "remove": "removed", "order": "order"}
     model["coding"] = {new: model.pop(old) for old, new in names.items() if old in model}
+    for part in [*model["parts"], *model.get("drifts", []), (model.get("hider") or {}).get("scope", {})]:
+        if "has_floor" in part:
+            part["floor"] = {"at_zero": part.pop("has_floor")}
     if isinstance(summary := model["reference"], dict):
         model["reference"] = {"left": summary.pop("left"), "summary": summary}
     return model

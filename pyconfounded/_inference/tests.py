@@ -1,0 +1,72 @@
+"""Moderated tests of a mixed model for each gene. With one variance they are limma's, and for counts voom's."""
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from .._data.log2 import Log2
+from .._stats.mixed import MixedModel, Solution
+from .._stats.moderation import VariancePrior
+from .design import UNKNOWN_SHARE, Plan
+
+TREND_GENES = 50  # the fewest that each point of the variance's trend rests on
+LUCK = 0.01  # the chance that a study has a gene whose variance is taken for an outlier's, though it isn't
+
+
+def tests_of(logs: Log2, plan: Plan, weights: np.ndarray | None = None) -> pd.DataFrame:
+    """A row for each gene, with NaN for one that can't be tested. `weights` are precisions, as `logs.values` lie."""
+    is_known = ~np.isnan(logs.values)
+    genes = np.flatnonzero(np.fmax.reduce(logs.values) > np.fmin.reduce(logs.values))
+    means = np.nansum(logs.values, axis=0) / np.where(is_known.any(axis=0), is_known.sum(axis=0), np.nan)
+    table = pd.DataFrame(np.nan, range(len(means)), ["log2_fold_change", "standard_error", "statistic", "p_value"])
+    if len(genes):
+        values = np.nan_to_num(logs.values - means).T[genes]
+        weights = (is_known * (1.0 if weights is None else weights)).T[genes]
+        found = _fit(plan.model, values, weights)
+        if logs.sizes is not None:
+            found = _fit(plan.model, values, weights * _precisions(found, means[genes], logs.sizes))
+        is_tested = (found.unknown.max(axis=1) < UNKNOWN_SHARE) & (found.free.sum(axis=1) > 0.5)
+        if is_tested.any():
+            table.iloc[genes[is_tested]] = _moderated(Solution(*(entry[is_tested] for entry in found)))
+    table[["log2_fold_change", "standard_error"]] /= plan.unit
+    tested = table["p_value"].dropna()
+    table["q_value"] = pd.Series(stats.false_discovery_control(tested), tested.index, float)
+    n_tested, n_reference = ((subjects @ is_known > 0).sum(axis=0) for subjects in plan.compared)
+    table = table.assign(standard_error=table.pop("standard_error"), mean_expression=means)
+    return table.assign(n_tested=n_tested, n_reference=n_reference)
+
+
+def _fit(model: MixedModel, values: np.ndarray, weights: np.ndarray) -> Solution:
+    return model.with_ratios(values, weights).solve(values, weights)
+
+
+def _precisions(found: Solution, means: np.ndarray, sizes: np.ndarray) -> np.ndarray | float:
+    """Genes x samples, from the trend of the residuals' root SD over the genes' levels (Law 2014)."""
+    from statsmodels.nonparametric.smoothers_lowess import lowess
+
+    is_known = found.free[:, 0] > UNKNOWN_SHARE
+    if is_known.sum() < TREND_GENES:
+        return 1.0
+    roots = (found.squares[is_known, 0] / found.free[is_known, 0]) ** 0.25
+    share = max(0.5, TREND_GENES / len(roots))
+    levels, trend = lowess(roots, means[is_known], share, delta=np.ptp(means[is_known]) / 100).T
+    return np.interp(found.fitted + means[:, None] + sizes.T, levels, trend).clip(np.median(roots) / 10 + 1e-9) ** -4
+
+
+def _moderated(found: Solution) -> np.ndarray:
+    """Genes x (the largest effect, its standard error, t or F, p).
+
+    A variance that is far too large for the prior, as one outlying value makes it, isn't shrunk.
+    """
+    genes, columns = found.effects.shape
+    prior = VariancePrior.fit(found.variance, found.dof)
+    chance = stats.f.sf(found.variance / (prior.variance + 1e-300), found.dof, max(prior.dof, 1e-3))
+    prior_dof = np.where(chance * genes < LUCK, 0, prior.dof)
+    variance = (prior_dof * prior.variance + found.dof * found.variance) / (prior_dof + found.dof) + 1e-300
+    dof = np.minimum(found.dof + prior_dof, found.dof.sum())
+    largest = np.abs(found.effects).argmax(axis=1)
+    effect = found.effects[range(genes), largest]
+    error = np.sqrt(found.covariance[range(genes), largest, largest] * variance)
+    squares = (found.effects[:, None] @ np.linalg.solve(found.covariance, found.effects[..., None]))[:, 0, 0]
+    ratio = squares / columns / variance
+    return np.column_stack([effect, error, effect / error if columns == 1 else ratio, stats.f.sf(ratio, columns, dof)])
