@@ -53,6 +53,8 @@
 #'   the class, and then by the values. Where both fit, it asks.
 #' @param size.factors Each sample's depth, given as `batch` is, for counts and linear values. The default for counts
 #'   is those of a `DESeqDataSet`, `DGEList` or `SingleCellExperiment` that has any. `FALSE` ignores them.
+#' @param labels Cell types, given as `batch` is, which guide the alignment. They may be partly `NA`, partly wrong, and
+#'   finer in one batch than in another. Each cell gains `<name>_predicted` and `<name>_confidence`.
 #' @return The class of `x`. A matrix, data frame, `DGEList` or `EList` holds the corrected values, and the other
 #'   classes gain them as the assay `name`. Where there are sample and gene columns, they gain `<name>_support`,
 #'   `<name>_change` and `<name>_skipped`.
@@ -68,7 +70,7 @@ confounded <- function(x, batch = "batch", protect = NULL, remove = NULL, ref.ba
                        name = "confounded", save.model = NULL, device = NULL, seed = NULL,
                        composition = "auto", replicates = NULL, zeros = "auto", skip.genes = NULL, n.comps = NULL,
                        use.dimred = NULL, model = NULL, hide = FALSE, strength = 1, save.labels = NULL,
-                       order = NULL, kind = "auto", size.factors = NULL) {
+                       order = NULL, kind = "auto", size.factors = NULL, labels = NULL) {
   given <- if (!is.null(use.dimred)) list(given = .embedding(x, use.dimred))
   values <- if (is.null(given)) .values(x, assay.type) else t(given$given)
   .checkName(x, name, c(assay.type, use.dimred))
@@ -97,7 +99,7 @@ confounded <- function(x, batch = "batch", protect = NULL, remove = NULL, ref.ba
   reads_genes <- is.null(given$use.dimred) && !identical(given$method, "paper")
   if (reads_genes) given["size.factors"] <- list(.sizeFactors(x, values, given$assay.type, given$size.factors))
   if (reads_genes && is.null(given[["model"]] %||% given$subset.row)) given$subset.row <- .variableFeatures(x, values)
-  singles <- c("replicates", "order", "size.factors", "save.labels")
+  singles <- c("replicates", "order", "size.factors", "labels", "save.labels")
   design <- do.call(.design, c(list(x, values), given[c("batch", "protect", "remove", singles)]))
   options <- c(
     given[c("method", "paper", "kind", "scale", "device", "composition", "zeros", "hide", "strength")],

@@ -66,7 +66,7 @@ fitModel <- function(x, batch = "batch", protect = NULL, remove = NULL, ref.batc
                      paper = list(), scale = "auto", subset.row = NULL, assay.type = NULL, device = NULL, seed = NULL,
                      composition = "auto", replicates = NULL, zeros = "auto", skip.genes = NULL, n.comps = NULL,
                      hide = FALSE, strength = 1, save.labels = NULL, order = NULL, kind = "auto",
-                     size.factors = NULL) {
+                     size.factors = NULL, labels = NULL) {
   .checkBatch(batch, remove, order)
   values <- .values(x, assay.type)
   arguments <- .arguments(x, values, as.list(environment()))

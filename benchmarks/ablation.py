@@ -12,27 +12,28 @@ import torch
 from harness import run, show
 
 from pyconfounded._method import settings
-from pyconfounded._method.cells import adversary, evidence, genes, mixture, state, sums
+from pyconfounded._method.cells import evidence, genes, state, sums
 
 summed = sums.Sums.of
 
 WITHOUT = {
     "nothing": nullcontext(),
-    "links": patch.object(settings, "LINK_GAP", 1e12),
-    "the doubt": patch.object(settings, "DISTINCT_VARIANCE", 1e-3),
-    "the reach": patch.object(settings, "DISTINCT_VARIANCE", 1e6),
+    "the test for markers in a gap": patch.object(settings, "BIOLOGY_GAP", 1e12),
+    "the caution along a continuum": patch.object(settings, "SHARED_EXCESS", 1e-3),
+    "shared types": patch.object(settings, "SHARED_EXCESS", 1e3),
+    "the first stretch": patch.object(settings, "FIRST_STRETCH", 0),
     "moves by type": patch.object(settings, "UNEVEN_MOVE", 1e-3),
     "widening": patch.object(settings, "MOST_WIDENING", 1),
     "shared factors": patch.object(evidence, "_factors", lambda gaps: gaps[:, :0]),
-    "the stretch": patch.object(state, "_transport", lambda rest, *_: torch.zeros(2 * rest.shape[1:])),
-    "the adversary": patch.object(adversary, "train", lambda *_: None),
-    "its neighbours": patch.object(adversary, "_neighbours", lambda states, _: torch.arange(len(states))),
+    "the last stretch": patch.object(state, "transport", lambda rest, *_: torch.zeros(2 * rest.shape[1:])),
     "ambient RNA": patch.object(genes, "shrunk_ambient", lambda score, *_: 0 * score),
     "slopes in clusters": patch.object(sums.Sums, "offsets", lambda self: 0 * self.features),
     "composition in rates": patch.object(genes, "without_composition", lambda gaps, *_, **__: gaps),
-    "weights by depth": patch.object(sums.Sums, "of", lambda *given, molecule: summed(*given, molecule=None)),
+    "weights by depth": patch.object(
+        sums.Sums, "of", lambda *given, molecule, wild: summed(*given, molecule=1e9, wild=wild)
+    ),
     "on-off genes": patch.object(settings, "BIOLOGY_SHARE", 1e-30),
-    "transport": patch.object(mixture, "_assign", lambda fit, *cells, **_: fit.members(cells[0])),
+    "transport": patch.object(settings, "EVENNESS", 1e-6),
 }
 
 

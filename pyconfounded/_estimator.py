@@ -44,8 +44,8 @@ class Confounded(Declared, TransformerMixin, BaseEstimator):
         A torch device. `None` takes a GPU if there is one, and the job is large enough to gain.
     method, protect, remove, reference, kind, scale, size_factors, random_state
         As for `pp.confounded`.
-    composition, replicates, zeros, skip_genes, n_comps, hide, strength, order
-        Likewise. Only `fit` reads the replicates.
+    composition, replicates, zeros, skip_genes, n_comps, hide, strength, labels, order
+        Likewise. Only `fit` reads the replicates and the labels.
 
     Attributes
     ----------
@@ -72,9 +72,9 @@ class Confounded(Declared, TransformerMixin, BaseEstimator):
                 "Confounded takes a matrix. For an AnnData, call pc.pp.confounded(adata, 'batch'), with model= for a "
                 "fitted one, or pass adata.to_df() with batch=adata.obs['batch']."
             )
-        given = {role: arguments.get(role) for role in OPTIONS if in_fit or role != "replicates"}
+        given = {role: arguments.get(role) for role in OPTIONS if in_fit or role not in ("replicates", "labels")}
         if isinstance(data, pd.DataFrame) and not in_fit:
-            data = data.drop(columns=as_names(self.replicates), errors="ignore")
+            data = data.drop(columns=[*as_names(self.replicates), *as_names(self.labels)], errors="ignore")
         terms = {role: _terms(getattr(self, role), data, given[role]) for role in ("protect", "remove")}
         for role in given:
             names = columns_of(terms[role]) if role in terms else as_names(getattr(self, OPTIONS[role]))
@@ -150,6 +150,7 @@ class Confounded(Declared, TransformerMixin, BaseEstimator):
         order: Any = None,
         size_factors: Any = None,
         replicates: Any = None,
+        labels: Any = None,
         save_labels: pd.Series | None = None,
     ) -> Self:
         """Learn the batch effects. `batch`, `protect` and `remove` each take one column or a frame. `y` is not read.
@@ -202,6 +203,7 @@ class Confounded(Declared, TransformerMixin, BaseEstimator):
         order: Any = None,
         size_factors: Any = None,
         replicates: Any = None,
+        labels: Any = None,
     ) -> Any:
         """`fit`, then `transform`."""
         data = self._data(locals())

@@ -67,7 +67,7 @@ class Findings:
     """What a fit saw of one batch key, for the user's report."""
 
     found: bool
-    signature: float
+    gap_over_chance: float
     overlap: Tensor  # per batch, the share of its samples that have counterparts in the batches of its target
     clusters: Tensor
     linked: Tensor  # per batch, whether anything tells its effect from its biology

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import pandas as pd
 from anndata import AnnData
 
 from .. import __version__
@@ -65,6 +66,14 @@ def check_not_the_users(adata: AnnData, key: str, *, is_named: bool) -> None:
         raise ValueError(
             f"The result would replace your {listed(taken)}. Rename that, or give another {arg('key_added')}."
         )
+
+
+def with_predictions(obs: pd.DataFrame, columns: dict[str, Any]) -> pd.DataFrame:
+    """The `columns` are a label and its confidence, or none. Ours are replaced, and known by their types."""
+    kinds = {name: obs[name].dtype for name in columns if name in obs}
+    if kinds and list(map(str, kinds.values())) not in (["category", "float32"], ["category", "float64"]):
+        raise ValueError(f"The predicted labels would replace your {listed(kinds)}. Rename that first.")
+    return obs.assign(**columns)
 
 
 def announce_losses(adata: AnnData, key: str, written: list[tuple[str, str]]) -> None:

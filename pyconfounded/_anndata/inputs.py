@@ -93,6 +93,7 @@ def design_of(
     replicates: Names | None = None,
     order: Names | None = None,
     size_factors: Names | None = None,
+    labels: Names | None = None,
     *,
     to_correct: bool = False,
 ) -> Design:
@@ -110,6 +111,7 @@ def design_of(
         replicates=obs_columns(adata, replicates),
         order=obs_columns(adata, order),
         size_factors=obs_columns(adata, size_factors),
+        labels=obs_columns(adata, labels),
         terms=[str(term) for term in terms],
         removed_terms=[str(term) for term in removed_terms],
     )

@@ -25,7 +25,7 @@ from .._runtime.files import PathLike, atomic, check_apart
 from .._runtime.messages import log, require
 from .._runtime.spelling import arg
 from .described import claims_of
-from .entries import all_slots, announce_losses, check_key, check_not_the_users, record
+from .entries import all_slots, announce_losses, check_key, check_not_the_users, record, with_predictions
 from .inputs import copy_of, embedding_of, files_of, matrix_of
 
 CHANGE_ROWS = 2000  # a lazy layer isn't computed, so its genes' change is measured on this many rows
@@ -112,8 +112,9 @@ class Task:
     def _annotations(self, job: Job, output: Output) -> tuple[pd.DataFrame, pd.DataFrame]:
         """obs and var, with how well each sample is supported and how far each gene moved."""
         obs, var = self.adata.obs.assign(**{f"{self.key}_support": output.support}), self.adata.var.copy()
-        if self.is_mapped:
-            obs = obs.assign(**label_columns(job, output.embedding, output.support))
+        if self.is_mapped or self.design.labels.shape[1]:
+            support = output.support if self.is_mapped else np.ones_like(output.support)
+            obs = with_predictions(obs, label_columns(job, output.embedding, support))
         if self.genes:
             skipped = job.match.to_data(job.model.skipped.cpu().numpy()[None], np.ones((1, len(var)), bool))[0]
             var[f"{self.key}_change"], var[f"{self.key}_skipped"] = np.sqrt(output.change / len(obs)), skipped

@@ -47,7 +47,8 @@ class Correction:
         check(data.design, reference=options.reference, allow_one_batch=options.keep_model and not options.paper)
         model, fit, sample = fit_model(data, options, device)
         names = None if data.genes is None else list(data.genes.astype(str))
-        return cls(options, to_device(model, "cpu"), names, diagnostics={})._diagnosed(fit, sample, data.design)
+        self = cls(options, to_device(model, "cpu"), names, diagnostics={})._diagnosed(fit, sample, data.design)
+        return self.with_labels(data, data.design.labels.iloc[:, 0], device) if data.design.labels.shape[1] else self
 
     def _diagnosed(self, fit: Fit, sample: Sample, design: Design) -> "Correction":
         names = self._names()

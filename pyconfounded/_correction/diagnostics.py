@@ -185,7 +185,7 @@ def _batches(design: Design, fit: Fit) -> pd.DataFrame:
         table = {
             "key": name,
             "batch": labels(column).categories,
-            "signature": found.signature,
+            "signature": found.gap_over_chance,
             "overlap": found.overlap.cpu().numpy(),
             "linked": found.linked.cpu().numpy(),
             "fitted_samples": labels(column).value_counts().to_numpy(),

@@ -13,15 +13,15 @@ import torch
 from .._apply.job import Job
 from .._data.sampling import Sample, covering_sample
 from .._matrix.values import dense_rows
-from .._method.cells.mixture import k_means
+from .._method.cells.clusters import k_means
 from .._method.model import ResidualModel
-from .._method.settings import CELLS_PER_CLUSTER
 from .._numerics.threads import each
 from .._runtime.devices import to_device
 from .diagnostics import BATCHES, ROWS, detectability
 
 GENES = 2000  # the most variable ones
 REFITTED_ROWS = 2000
+CELLS_PER_CLUSTER = 40  # among which the batches are compared
 
 
 def _split(sample: Sample, model: ResidualModel) -> tuple[np.ndarray, np.ndarray]:

@@ -6,7 +6,7 @@ import torch
 
 from .._apply.job import Job
 from .._data.sampling import MOST_CELLS, covering_sample
-from .._design.columns import labels
+from .._design.design import named
 from .._method.mapping.labels import FEWEST_OF_A_LABEL, Labeller
 from .._method.model import ResidualModel
 from .._numerics.threads import CPU
@@ -16,7 +16,7 @@ from .._runtime.messages import listed, log
 
 def labeller_of(job: Job, column: pd.Series) -> Labeller:
     """`job` gives the reference's embedding."""
-    given = labels(column)
+    given = named(column)
     sizes = given.value_counts()
     rare = sizes.index[sizes < FEWEST_OF_A_LABEL]
     rows = np.flatnonzero((given.codes >= 0) & ~given.isin(rare))

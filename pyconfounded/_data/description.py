@@ -84,6 +84,7 @@ def describe(matrix: Matrix, claims: Sequence[Claim], *, rows: int, genes: pd.In
     some = matrix[telling_rows(matrix.shape)]
     some = dense_rows(some[:, detected_genes(some)], slice(None))
     scale, base, scale_reason = _scale_of(matrix, some, claims)
+    scale_reason += '; a zero means "not measured"' * bool(scale.zero_is_missing and (some == 0).any())
     seen, reason = kind_of(some, replace(scale, base=base or math.e), rows, genes)
     claim = next((claim for claim in claims if claim.kind != "auto"), None)
     kind, is_in_doubt = seen or "cells", seen is None
@@ -107,7 +108,9 @@ def _scale_of(matrix: Matrix, some: np.ndarray, claims: Sequence[Claim]) -> tupl
         claimed = FAMILIES.get(claim.scale, Logs)
         fault = first_of(claimed.misfits(seen))
         if claim.reason == SAID and fault:
-            raise ValueError(f"The matrix {fault}, so its scale can't be {claim.scale}. Give another {arg('scale')}.")
+            raise ValueError(
+                f"The matrix {fault}, so its scale can't be {claim.scale}. Use {arg('scale', family.name)}."
+            )
         is_unlogged = seen.large or not seen.fractional or seen.base == NOT_LOGGED
         if claim.reason == SAID or not (fault or (claimed is Logs and (is_unlogged or family is Scores))):
             family, reason = family if issubclass(family, claimed) else claimed, claim.reason

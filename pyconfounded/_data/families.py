@@ -150,8 +150,6 @@ class Logs(Scale):
 
     def __str__(self) -> str:
         words = "logs to base " + ("e" if self.base == math.e else f"{self.base:g}")
-        if self.zero_is_missing:
-            return words + ', with zeros for "not measured"'
         return words if self.floor is None else f"{words}, with a floor at {self.floor:.3g}"
 
     def floor_in(self, logs: Tensor | None = None) -> floors.Floor:

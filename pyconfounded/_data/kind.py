@@ -8,10 +8,14 @@ import torch
 from torch import Tensor
 
 from .._numerics.pieces import least_positive
+from .families import Scores
 from .scale import Scale
 
 DROPOUT = 0.25  # a gene seen in one sample is zero in another this often in cells, and less in bulk RNA-seq
+FAINT_DROPOUT = 0.04  # in the best-seen genes of deep cells
+RESIDUAL_SKEW = 1.2  # that of Pearson residuals is higher in cells, and lower in bulk counts
 DEEP_LIBRARY = 50_000  # molecules; a droplet holds fewer, and a bulk library far more
+SMALL_LIBRARY = 6000, 30_000  # molecules, under which fewer zeros show cells; the second for many rows
 FEW_ROWS = 100  # no study of cells has fewer
 MANY_ROWS = 1000  # and hardly a bulk study with so many zeros has more
 DROPLET_DEPTH = 30  # molecules of each gene that is detected; a microbiome has more
@@ -30,13 +34,13 @@ def kind_of(values: np.ndarray, scale: Scale, rows: int, genes: pd.Index | None)
     if not floor.at_zero:
         if rows > FEW_ROWS and _are_components(values):
             return "cells", "the columns are principal components"
-        if rows > FEW_ROWS and (_tied_dropout(logs) > DROPOUT or (floor(logs).isinf().all() and _hides_zeros(logs))):
+        if rows > FEW_ROWS and floor(logs).isinf().all() and _stands_for_zeros(logs, rows, isinstance(scale, Scores)):
             return "cells", "the values stand for the many zeros of single cells"
         return "bulk", "genes don't drop out as they do in single cells"
     linear = logs.nan_to_num().clamp_min_(0).double().expm1_()
     molecules = float((linear.sum(dim=1) / least_positive(linear, 1)).median())  # if the least value stands for one
     detected = float((linear > 0).sum(dim=1).median())
-    if dropout(logs <= 0, ~logs.isnan()) <= DROPOUT * min(molecules / DEEP_LIBRARY, 1):
+    if dropout(logs <= 0, ~logs.isnan()) <= DROPOUT * min(molecules / SMALL_LIBRARY[rows >= MANY_ROWS / 2], 1):
         return "bulk", "genes don't drop out as they do in single cells"
     if rows <= FEW_ROWS:
         return "bulk", f"there are only {rows}, though with many zeros"
@@ -53,18 +57,23 @@ def dropout(undetected: Tensor, measured: Tensor) -> float:
     return float((detected * missed / (count - 1).clamp_min(1)).sum() / detected.sum().clamp_min(1e-9))
 
 
-def _tied_dropout(logs: Tensor) -> float:
-    """In cells that were scaled, a gene's undetected values tie at its least one."""
+def _stands_for_zeros(logs: Tensor, rows: int, are_centred: bool) -> bool:
+    """In cells that were scaled, a gene's zeros tie at its least value. Residuals of counts lean to the right.
+
+    Bulk data is seldom centred, and seldom has very many rows. Where both hold, a fainter sign is enough.
+    """
     is_least = logs == logs.nan_to_num(torch.inf).amin(dim=0)
-    return dropout(is_least & (is_least.sum(dim=0) > 1), ~logs.isnan())
+    tied = dropout(is_least & (is_least.sum(dim=0) > 1), ~logs.isnan())
+    scores = ((logs - logs.nanmean(dim=0)) / logs.nan_to_num().std(dim=0)).nan_to_num_(0, 0, 0).double()
+    is_faint = tied > FAINT_DROPOUT or float(scores.pow(3).mean(dim=0).median()) > RESIDUAL_SKEW
+    return tied > DROPOUT or (are_centred and ((is_faint and rows >= MANY_ROWS) or _hides_zeros(scores)))
 
 
-def _hides_zeros(logs: Tensor) -> bool:
+def _hides_zeros(scores: Tensor) -> bool:
     """A residual of a zero is a function of the cell's depth, so the zeros of several genes lie on a plane.
 
     The genes that reach least far under their mean are those with the most zeros.
     """
-    scores = ((logs - logs.nanmean(dim=0)) / logs.nan_to_num().std(dim=0)).nan_to_num_(0, 0, 0).double()
     ordered = scores.sort(dim=0).values
     low = ordered[len(scores) // 50].masked_fill(ordered[0] == ordered[len(scores) // 10], -torch.inf)
     off_plane = []

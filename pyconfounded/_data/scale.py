@@ -77,7 +77,7 @@ class Scale:
             )
 
     def __str__(self) -> str:
-        return self.words + ', with zeros for "not measured"' * self.zero_is_missing
+        return self.words
 
     @property
     def are_whole(self) -> bool:

@@ -1,4 +1,4 @@
-"""The experiment's design as the user gave it: the batch, protected, removed, replicate, order and size columns."""
+"""The experiment's design as the user gave it: a frame of columns for each role."""
 
 from dataclasses import dataclass, field, replace
 
@@ -14,9 +14,9 @@ UNKNOWN = "(unknown)"
 MOST_UNKNOWN = 1000
 OPTIONS = {  # that fill each role
     "batch": "batch_key",
-    **{role: role for role in ("protect", "remove", "replicates", "order", "size_factors")},
+    **{role: role for role in ("protect", "remove", "replicates", "order", "size_factors", "labels")},
 }
-NO_SUBJECT = ("", "na", "nan", "none")
+NO_NAME = ("", "na", "nan", "none")
 
 
 @dataclass
@@ -29,6 +29,7 @@ class Design:
     replicates: pd.DataFrame = field(default_factory=pd.DataFrame)  # one column, with gaps
     order: pd.DataFrame = field(default_factory=pd.DataFrame)  # one column: the run order, or the time
     size_factors: pd.DataFrame = field(default_factory=pd.DataFrame)  # one column
+    labels: pd.DataFrame = field(default_factory=pd.DataFrame)  # one column of cell types, with gaps
     terms: list[str] = field(default_factory=list)  # what is protected: columns and formulas; by default each column
     removed_terms: list[str] = field(default_factory=list)
 
@@ -48,7 +49,7 @@ class Design:
                     f"The column {name!r} is missing for {missing.sum():,} of {len(column):,} samples. "
                     "Fill it in, or drop those samples."
                 )
-        for role in ("replicates", "order", "size_factors"):
+        for role in ("replicates", "order", "size_factors", "labels"):
             if getattr(self, role).shape[1] > 1:
                 raise ValueError(f"{arg(role)} takes one column.")
         for name, column in self.size_factors.items():
@@ -77,10 +78,12 @@ class Design:
         own = np.arange(len(self))
         if not self.replicates.shape[1]:
             return own
-        given = labels(self.replicates.iloc[:, 0])
-        blanks = [name for name in given.categories if name.strip().casefold() in NO_SUBJECT]
-        unnamed = given.isna() | given.isin(blanks)
-        return pd.factorize(np.where(unnamed, -1 - own, given.codes))[0]
+        codes = named(self.replicates.iloc[:, 0]).codes
+        return pd.factorize(np.where(codes < 0, -1 - own, codes))[0]
+
+    def label_codes(self) -> np.ndarray:
+        """-1 for a sample without a label."""
+        return named(self.labels.iloc[:, 0]).codes.astype(int) if self.labels.shape[1] else np.full(len(self), -1)
 
     def is_bridge(self) -> np.ndarray:
         """Marks the samples whose material was measured in more than one batch."""
@@ -118,6 +121,12 @@ class Design:
         if not rest:
             return labels(first)
         return labels(first.astype(str).str.cat([key.astype(str) for key in rest], sep=" & "))
+
+
+def named(column: pd.Series) -> pd.Categorical:
+    """Its labels, less the words that stand for none."""
+    given = labels(column)
+    return given.remove_categories([name for name in given.categories if name.strip().casefold() in NO_NAME])
 
 
 def as_numbers(order: pd.Series) -> pd.Series:

@@ -17,7 +17,7 @@ class Family:
         if composition != "auto":
             return cls(kind, composition, "it was asked for")
         if kind == "cells":
-            return cls(kind, "different", "batches of cells seldom hold the same mix")
+            return cls(kind, "different", "batches of single cells seldom hold the same mix")
         if design.bridges() >= settings.FEWEST_BRIDGES and not design.terms:
             return cls(kind, "different", "replicates bridge the batches, and nothing is protected")
         return cls(kind, "auto", "the data looks like a bulk experiment")

@@ -171,6 +171,7 @@ def study_of(
         stream=stream,
         levels=levels,
         subject=torch.as_tensor(sample.design.subjects(), device=device),
+        labels=torch.as_tensor(sample.design.label_codes(), device=device),
         skipped=skipped,
         floor=scale.floor_in(),
         keeps_totals=scale.keeps_totals,

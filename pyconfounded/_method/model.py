@@ -23,7 +23,7 @@ from .drift.model import Drift
 from .hide.model import Hider
 from .mapping.labels import Labeller
 from .mapping.reference import Reference
-from .study import Part, Samples
+from .study import Part, Samples, adversary_losses
 
 
 def in_key_order(design: Design, keys: list[str]) -> Design:
@@ -67,9 +67,8 @@ class ResidualModel:
         return are_sparse and self.scale.zero_is_floor and self.hider is None
 
     def losses(self) -> dict[str, np.ndarray]:
-        """The adversary's. They are empty where it was not trained."""
-        losses = self.parts[0].losses() if self.hider is None else self.hider.losses.cpu().numpy()
-        return dict(zip(("discriminator", "composition", "move"), losses.T, strict=True))
+        """The cell model's objective, and the adversary's losses, which are empty where it was not trained."""
+        return self.parts[0].losses() | ({} if self.hider is None else adversary_losses(self.hider.losses))
 
     def _locate(self, design: Design) -> tuple[np.ndarray, np.ndarray]:
         """For each sample, the first part that knows its batch, or -1; and samples x keys of its codes there."""
@@ -115,7 +114,9 @@ class ResidualModel:
                 removed=torch.zeros(1, removed),
                 order=torch.zeros(1, len(self.coding.order)).double(),
             )
-            block = self(torch.ones(1, len(self.skipped)), design, genes=True)
+            block = self(values := torch.ones(1, len(self.skipped)), design, genes=True)
+        if self.reference is not None:
+            self.reference.summary.unexplained(Samples.of(values, DENSE, design, self.scale), block.embedding)
         if self.labeller is not None:
             self.labeller(block.embedding.nan_to_num(), block.support)
 

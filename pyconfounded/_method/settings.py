@@ -27,32 +27,44 @@ SPREAD_FLOOR = 0.1  # of a gene's pooled spread, added to a batch's, so that tie
 # Which gaps between batches of cells are technical
 CHANCE_MARGIN = 1.1  # times what sampling noise gives, as its own estimate is a little low
 COMPOSITION_LEAK = 0.1  # of a squared gap along the axes shows outside them, as the axes are estimates
-LINK_GAP = (
-    500.0  # a squared gap times its kurtosis, over the squared variance that both share, past which it is biology
-)
+BIOLOGY_GAP = 500.0  # a squared gap times its kurtosis, over the squared variance that both share
+GAP_STEEPNESS = 4.0  # the odds that a gap is technical fall as this power of it
 MARKER_KURTOSIS = 100.0  # of the gap between two cell types, over the genes
-DISTINCT_VARIANCE = 10.0  # times the noise: two types that lie six SDs apart, and so are never mistaken
-STEEPNESS = 4.0  # the odds of a link, and of distinct types, grow as this power
-FACTORS = 8  # effects that batches may share, such as their studies'
+SHARED_EXCESS = 0.43  # of the noise's variance on each axis is shared; a time course has half that, a tissue twice
+SHARED_STEEPNESS = 4.0  # the odds of shared types grow as this power of it
+SHARED_EFFECTS = 8  # that batches may have in common, such as their studies'
 COVERED = 0.25  # a cluster is fully covered where other batches hold it at this share of the batch's own rate
 
 # The cells' state
-CELLS_PER_CLUSTER = 40
-MOST_CLUSTERS = 60  # a few for each cell type
-ROUNDS = 20  # of EM, by when the moves have settled
-KERNEL_WIDTH = 2.5  # times the noise: lets a cluster see its displaced counterpart
+AXIS_ROUNDS = 12  # of the solver; with fewer, the last axes depend on the seed
+NOISE_ROUNDS = 3  # of clustering an embedding, to find its noise
+FIRST_STRETCH = 0.5  # of a gap in covariance goes before the cells are clustered; the rest may be composition
+CELLS_PER_CLUSTER = 30
+MOST_CLUSTERS = 100  # a few for each cell type
+SETTLED = 0.01  # nats for each cell, that a round of EM gains
+MOST_ROUNDS = 30
+COMPOSITION_GAP = 0.2  # of the variance along an axis is the squared gap that another mix of cells gives
+SLOPE_ROUNDS = 3  # of clustering without the removed columns' effect
+KERNEL_WIDTH = 1.5  # times the noise: lets a cluster see its displaced counterpart
 EVENNESS = 0.2  # the exponent of unbalanced transport; at 1 every batch would be forced into every cluster
-AXIS_SHARE = 0.1  # of an effect's squared size lies along the axes, and four times that where types are distinct
-FADE = 8.0  # an axis with a tenth more variance than the last keeps about half of its own
-UNEVEN_MOVE = 0.2  # of a batch's squared move differs between types
-TYPE_DISTANCE = 12.0  # times a cluster's squared radius: the squared distance at which clusters are different types
+AXIS_SHARE = 0.12  # of an effect's squared size lies along the axes, and four times that where types are distinct
+FADE = 5.0  # an axis with a seventh more variance than the last keeps about half of its own
+UNEVEN_MOVE = 0.5  # of a batch's squared move differs between types
+TYPE_DISTANCE = 14.0  # times a cluster's squared radius: the squared distance at which clusters are different types
 MOST_WIDENING = 30.0  # of the prior, for a technology that changes the types themselves
-SLIGHT_MOVE = 0.04  # of the kernel's variance: a batch that moves this little is half as likely to differ in shape
+SLIGHT_MOVE = 0.004  # of the kernel's variance: a batch that moves this little is half as likely to differ in shape
+
+# Labels
+LABEL_ROUNDS = 15
+LABEL_PRIOR = 0.075  # a batch's squared move along an axis, over the variance inside a type
+LABEL_MOVE = 0.33  # of that differs between types
+LEAST_WRONG = 0.02  # of the labels
 
 # Drift
 RUNS_PER_COSINE = 4  # a curve turns no faster than this many runs
 MOST_COSINES = 32
 DRIFT_RUNS = 128  # in a usual batch; a curve is seen from about the noise of their mean
+DRIFT_GENES = 1000  # enough to tell whether there is any drift
 DRIFT_ROUNDS = 4
 DRIFT_OUTLIER = 4.0  # SDs, at which a value is capped in the fit
 FEWEST_POOL_RUNS = 3  # of one material in a batch
@@ -61,19 +73,20 @@ TECHNICAL_AXES = 50
 # Mapping
 CELLS_PER_PROFILE = 15
 PROFILES = 100  # clusters that stand for a reference's cells; enough to give a rare type one of its own
+LABEL_CLUSTERS = 8  # the most that stand for one label
+BATCH_AXES = 8  # in which the reference's batches differed
+SLOPE_MARGIN = 3.0  # times its noise must a new batch's own slope be, squared, to count
+OTHER_BATCH = 3.0  # SDs, from which samples can't be of the batch that they are named as
+TOTAL_STEEPNESS = 4.0  # the odds that a query was normalised to another total grow as this power of the gap
 HEAVY_TAILS = 1.5  # the sampling variance of a real gene's log SD, over a normal one's
-
-# The adversary
-STEPS = 200
-MINIBATCH = 256
-WIDTH = 96  # a small network, which has only a remainder to learn
-LEARNING_RATE = 3e-3
-MOVE_COST = 0.3  # nats per squared unit of noise, so that it moves no further than it must
-NEIGHBOUR_POOL = 2000  # cells of a batch among which each one's neighbour is sought
 
 # The cells' genes
 RATE_ROUNDS = 3  # settle batches that overlap; more would add up the errors along a chain of ones that hardly do
 UNEVEN_RATE = 0.005  # the relative variance of a batch's rate between clusters
+GENE_CLUSTERS = 30  # in which a gene has a level of its own
+WILD_TOTAL = 10.0  # times a large cell's total
+RATE_MARGIN = 1.1  # times a rate's estimated noise, which is a little low
+MARKER_LEAK = 0.1  # of a marker's log level shows in its rate, where a batch has a wholly different mix
 FAINT_SHARE = 0.02  # with this share of the gaps shown to be technical, the rates are half believed
 SHARED_GENES = 1000  # the best-seen ones, which give what all genes share
 BIOLOGY_SD = 3.0  # of the log ratio of a gene that is on in some batches and off in others

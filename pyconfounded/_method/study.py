@@ -61,6 +61,7 @@ class Study:
     stream: Stream
     levels: list[list[str]]  # the batches of each key
     subject: Tensor  # samples: a code that only replicates of one material share
+    labels: Tensor  # samples: a code for the cell type that the user gave, or -1
     skipped: Tensor  # genes: true for those that stay as they are
     floor: Floor
     keeps_totals: bool  # a sample's total is its depth, and no batch's effect
@@ -95,6 +96,12 @@ class Corrected(NamedTuple):
     support: Tensor  # samples
 
 
+def adversary_losses(*tables: Tensor) -> dict[str, np.ndarray]:
+    """From tables of steps x 3."""
+    steps = np.vstack([np.zeros((0, 3), np.float32), *(table.cpu().numpy() for table in tables)])
+    return dict(zip(("discriminator", "composition", "move"), steps.T, strict=True))
+
+
 class Part(Protocol):
     """Corrects the batches of one fit or one adaptation."""
 
@@ -115,8 +122,8 @@ class Part(Protocol):
     @property
     def basis(self) -> Basis: ...
 
-    def losses(self) -> np.ndarray:
-        """Steps x 3: the adversary's."""
+    def losses(self) -> dict[str, np.ndarray]:
+        """Of the steps of its fit, by name."""
 
     def __call__(self, samples: Samples, given: Tensor, *, genes: bool) -> Corrected:
         """`given` has the values before their logs were taken. Without `genes`, the logs may come back as they are."""

@@ -38,4 +38,5 @@ class Declared:
     n_comps: int | None = _option(None, "the embedding's dimensions (default: 30)", "N")
     hide: bool = _option(False, "go on until a classifier can hardly tell the batch", "")
     strength: float = _option(1.0, "for cells: raise it to mix the batches harder (default: 1)", "NUMBER")
+    labels: str | None = _option(None, "cell types, of some cells or all, that guide the alignment", "COLUMN")
     order: str | None = _option(None, "the run order or time, along which drift is removed", "COLUMN")

@@ -19,7 +19,7 @@ from .paper import Paper
 
 SAME = 1e6  # the strength that `composition="same"` stands for
 OF_THE_NETWORK = ("method", "kind", "scale", "skip_genes")
-OF_AN_EMBEDDING = ("protect", "remove", "reference", "kind", "composition", "replicates", "strength")
+OF_AN_EMBEDDING = ("protect", "remove", "reference", "kind", "composition", "replicates", "strength", "labels")
 OF_A_MAPPING = ("protect", "remove", "order", "size_factors", "composition")
 
 
@@ -79,7 +79,7 @@ class Options(Declared):
         """Refuse options that the model for this data would ignore."""
         given = set(self.given(design))
         kind, other = ("cells", "bulk") if description.is_cells else ("bulk samples", "cells")
-        unused = given & ({"order", "replicates"} if description.is_cells else {"strength"})
+        unused = given & ({"order", "replicates"} if description.is_cells else {"strength", "labels"})
         refuse(f"these are {kind}", sorted(unused), f", or give {arg('kind', other)}")
         refuse(f"{arg('composition', 'same')} is given", given & {"strength"} if self.composition == "same" else [])
         refuse("no genes are asked for", [] if self.fits_genes else given & {"hide"})
@@ -120,7 +120,7 @@ class Options(Declared):
 def check_choices(**given: Any) -> None:
     for each in fields(Declared):
         if each.name in given and isinstance(choices := each.metadata.get("takes"), tuple):
-            require(given[each.name], choices, f"choice of {arg(each.name)} called")
+            require(given[each.name], choices, each.name.replace("zeros", f"choice of {arg('zeros')} called"))
 
 
 def refuse(cause: str, unused: Iterable[str], remedy: str = "") -> None:

@@ -12,8 +12,8 @@ from .._data.profile import Profile
 from .._design.coding import Coding, Term
 from .._method.basis import Basis
 from .._method.bulk.model import BulkPart, KeyEffect
-from .._method.cells.adversary import Mover
 from .._method.cells.genes import GeneTerms
+from .._method.cells.guidance import Guidance
 from .._method.cells.mixture import Mixture
 from .._method.cells.model import CellPart, MainKind
 from .._method.cells.state import Aligner
@@ -51,6 +51,7 @@ from .entries import (
     Several,
     Value,
 )
+from .frozen.mover import Mover
 from .frozen.route import OldRoute
 
 LEVELS = Several(Value(list, lambda names: all(isinstance(name, str) for name in set(names))))
@@ -129,30 +130,44 @@ BULK = Record(
 )
 
 MAIN_KIND = Record(MainKind, is_main_feature=("mask", Array("G", torch.bool)), main_total=("total", NUMBER))
-MIXTURE = Record(
-    Mixture,
-    cluster_centres=("centres", Array("C K")),
-    cluster_variance=("variance", POSITIVE),
-    cluster_moves=("moves", Array("B C K")),
-    cluster_log_shares=("log_shares", Array("B C")),
-)
+
+
+def _mixture(clusters: str) -> Record:
+    return Record(
+        Mixture,
+        cluster_centres=("centres", Array(f"{clusters} K")),
+        cluster_variance=("variance", POSITIVE),
+        cluster_moves=("moves", Array(f"B {clusters} K")),
+        cluster_log_shares=("log_shares", Array(f"B {clusters}")),
+        objective_values=("objective", Several(NUMBER)),
+    )
+
+
 MOVER = Record(
     Mover,
     first_layer=("hidden", Array("W K+1")),
     batch_inputs=("batches", Array("B W")),
     last_layer=("output", Array("K W+1")),
     training_losses=("losses", LOSSES),
+    state_origin=("origin", Array("K")),
+    state_unit=("unit", POSITIVE),
+    batch_weights=("weight", Array("B")),
+)
+GUIDANCE = Record(
+    Guidance,
+    whitening_map=("whitening", Array("K K")),
+    colouring_map=("colouring", Array("K K")),
+    types=("mixture", _mixture("Y")),
 )
 ALIGNER = Record(
     Aligner,
     batch_shifts=("shift", Array("B K")),
     protected_effects=("kept_slopes", Array("P K")),
     removed_effects=("removed_slopes", Array("R K")),
-    clusters=("mixture", MIXTURE),
-    network_weights=("weight", Array("B")),
+    clusters=("mixture", _mixture("C")),
     batch_stretches=("stretch", Array("B K K")),
     network=("mover", Maybe(MOVER)),
-    kernel_width=("width", POSITIVE),
+    by_labels=("guidance", Maybe(GUIDANCE)),
 )
 GENE_TERMS = Record(
     GeneTerms,

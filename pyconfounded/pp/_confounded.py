@@ -11,7 +11,7 @@ from anndata import AnnData
 
 from .._anndata.inputs import Names, check_annotated, design_of, feature_kinds, obs_columns
 from .._design.columns import as_names, nested
-from .._design.design import Design
+from .._design.design import OPTIONS, Design
 from .._matrix.memory import check_memory
 from .._options.declared import Declared
 from .._options.paper import Paper
@@ -70,6 +70,7 @@ def confounded(
     order: str | None = None,
     kind: str = "auto",
     size_factors: str | None = None,
+    labels: str | None = None,
 ) -> AnnData | None:
     """Remove batch effects from the genes, and compute a batch-free embedding.
 
@@ -152,6 +153,9 @@ def confounded(
         `adata` says, and then by the values. Where both fit, it asks.
     size_factors
         An obs column of each sample's depth, in place of its total. It is for counts and linear values.
+    labels
+        An obs column of cell types, which guide the alignment. It may be partly empty, partly wrong, and finer in one
+        batch than in another. Each cell gets a predicted label, and so do those that are mapped onto the model.
 
     Returns
     -------
@@ -164,7 +168,7 @@ def confounded(
     `obs[key_added + "_support"]`
         From 0 to 1: how many similar samples the other batches have.
     `obs[labels + "_predicted"]`, `obs[labels + "_confidence"]`
-        With a `model` that was saved with labels. The confidence is low for a type that the reference lacks, too.
+        With `labels`, or a `model` that was saved with some. The confidence is the chance that it is right.
     `var[key_added + "_change"]`, `var[key_added + "_skipped"]`
         The root mean square of a gene's change on the log scale, and whether the gene was left as it is.
     `uns[key_added]`
@@ -204,10 +208,11 @@ def confounded(
     if use_rep is None and not options.paper:
         options.feature_kinds = feature_kinds(adata)
         options.mask_var = variable_genes(adata) if mask_var is ... else options.mask_var
-    task = task_for(design_of(adata, batch_key, protect, remove, replicates, order, size_factors, to_correct=True))
+    task = task_for(design_of(adata, **{name: given[name] for name in OPTIONS.values()}, to_correct=True))
     if options.paper and task.genes and out is None:
         check_memory(task.data.matrix, dense=True)
     saved = None if save_labels is None else obs_columns(adata, save_labels).iloc[:, 0]
+    refuse(f"{arg('labels')} is saved too", ["save_labels"] if labels and save_labels not in (None, labels) else [])
     if saved is not None and save_model is None:
         raise ValueError(f"{arg('save_labels')} goes into the model's file. Name that with {arg('save_model')}.")
     correction = Correction.fit(task.data, options, device)

@@ -23,6 +23,7 @@ from .._anndata.inputs import Names, design_of, files_of, matrix_of, rows_of
 from .._anndata.views import RAW, groups_of, sample_rows, views_of
 from .._data.description import Description
 from .._design.columns import as_names, labels
+from .._design.design import named
 from .._matrix.values import dense_rows
 from .._metrics.harm import LIMITS
 from .._runtime.files import PathLike, atomic, check_apart, check_writable
@@ -126,16 +127,30 @@ def _rows_of_each_type(adata: AnnData, label_key: str, seed: int, usable: Any = 
     return sample_rows(labels(groups), SCORED, seed, groups.notna().to_numpy() & usable)
 
 
-def _bounded(adata: AnnData, batch: pd.Categorical, label_key: str | None, layer: str | None, seed: int) -> AnnData:
-    """A copy in memory of some samples, and of their most variable genes."""
-    rows = sample_rows(batch, int(np.clip(READ_VALUES // adata.n_vars, SCORED, SAMPLES)), seed)
+def _bounded(
+    adata: AnnData, batch: pd.Categorical, label_key: str | None, layer: str | None, seed: int, usable: np.ndarray
+) -> AnnData:
+    """A copy in memory of some `usable` samples, and of their most variable genes."""
+    rows = sample_rows(batch, int(np.clip(READ_VALUES // adata.n_vars, SCORED, SAMPLES)), seed, usable)
     if label_key is not None:
-        rows = np.union1d(rows, _rows_of_each_type(adata, label_key, seed, np.isin(batch.codes, batch.codes[rows])))
+        usable = usable & np.isin(batch.codes, batch.codes[rows])
+        rows = np.union1d(rows, _rows_of_each_type(adata, label_key, seed, usable))
     data = rows_of(adata, rows)
     if data.n_obs * data.n_vars <= COMPARED_VALUES:
         return data
     some = np.arcsinh(dense_rows(matrix_of(data, layer), slice(None, None, data.n_obs // 500 + 1)))
     return data[:, np.sort(np.argsort(-np.nan_to_num(some).var(axis=0))[: COMPARED_VALUES // data.n_obs])].copy()
+
+
+def _without_a_label(adata: AnnData, guide: str | None, label_key: str | None) -> np.ndarray:
+    """The cells to score. Those whose label guided the correction would flatter it."""
+    if guide not in adata.obs:
+        return np.ones(adata.n_obs, bool)
+    is_blind = np.asarray(named(adata.obs[guide]).isna())
+    if (is_blind & (True if label_key is None else groups_of(adata, label_key).notna())).sum() >= LEAK_SAMPLES:
+        return is_blind
+    warn(f"{guide!r} guided the correction, and too few other cells can be scored. So the scores flatter it.")
+    return np.ones_like(is_blind)
 
 
 def _results(data: AnnData, layer: str | None) -> list[str]:
@@ -151,12 +166,12 @@ def _methods(
     stored, cells = _results(data, layer), description.is_cells
     if cells:  # clusters come from the embedding
         stored = [*(key for name in stored if (key := f"X_{name}") in data.obsm), *stored]
-    named = named_methods(methods, data, description)
-    named = {name: name for name in stored if methods is None or name.removeprefix("X_") in named} | named
+    asked = named_methods(methods, data, description)
+    asked = {name: name for name in stored if methods is None or name.removeprefix("X_") in asked} | asked
     if methods is None and cells:
-        named = {name: method for name, method in named.items() if name in stored or name == "confounded"}
-        named |= {"combat": "combat"} | ({"harmony": "harmony"} if find_spec("harmonypy") else {})
-    return named, [name for name in stored if isinstance(named.get(name), str) and named[name] == name]
+        asked = {name: method for name, method in asked.items() if name in stored or name == "confounded"}
+        asked |= {"combat": "combat"} | ({"harmony": "harmony"} if find_spec("harmonypy") else {})
+    return asked, [name for name in stored if isinstance(asked.get(name), str) and asked[name] == name]
 
 
 def _call(entry: dict[str, Any] | None) -> str | None:
@@ -196,9 +211,10 @@ def report(
     design = None if label_key is None else check_design(adata, batch_key, label_key)
     shared: dict[str, Any] = {"layer": layer, "random_state": random_state}
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
-        data = _bounded(adata, batch, label_key, layer, random_state)
-        main = next(iter(_results(data, layer)), None)
+        main = next(iter(_results(adata, layer)), None)
         settings = {} if main is None else adata.uns[main]["params"]
+        is_blind = _without_a_label(adata, settings.get("labels"), label_key)
+        data = _bounded(adata, batch, label_key, layer, random_state, is_blind)
         kind = settings.get("kind", kind) if kind == "auto" else kind
         description = description_of(adata, layer, kind=kind, scale=settings.get("scale", "auto"))
         cells = description.is_cells
@@ -218,8 +234,8 @@ def report(
     entry = entry_of(adata, own.removeprefix("X_")) if own else None
     noisy = NOISY if table["n_samples"].iloc[0] < LEAK_SAMPLES else set()
     batch_name = " & ".join(as_names(batch_key))
-    pair, named = [RAW, *as_names(shown)], [batch_name, *as_names(label_key)]
-    pictures = _pictures(evidence, shown, named)
+    pair, keys_shown = [RAW, *as_names(shown)], [batch_name, *as_names(label_key)]
+    pictures = _pictures(evidence, shown, keys_shown)
     if order and main in keys:
         pictures["Drift"] = _drift(data, batch_key, evidence, main, settings)
     counts = design.table if design else pd.Series(batch).value_counts().to_frame("samples")
@@ -249,7 +265,7 @@ def report(
         notes=notes,
         pictures=pictures,
         others={
-            name: _png(_maps.draw("pca", replace(evidence.views, by_name={name: view}), named, random_state))
+            name: _png(_maps.draw("pca", replace(evidence.views, by_name={name: view}), keys_shown, random_state))
             for name, view in evidence.views.by_name.items()
             if name not in pair
         },

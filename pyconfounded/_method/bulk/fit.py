@@ -128,7 +128,7 @@ def _findings(location: Location, key: int, strata: Tensor) -> Findings:
     linked = location.targets[key].linked
     return Findings(
         found=float(location.log_odds[key].max()) > math.log(settings.CLEAR_ODDS * len(linked)),
-        signature=location.signature[key],
+        gap_over_chance=location.gap_over_chance[key],
         overlap=linked.float(),
         clusters=strata,
         linked=linked,

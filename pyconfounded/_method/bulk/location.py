@@ -27,7 +27,7 @@ class Location:
     removed_slopes: Tensor  # removed columns x genes
     targets: list[Target]
     log_odds: list[Tensor]  # batches: of an effect against none, and 0 for one that doesn't move
-    signature: list[float]
+    gap_over_chance: list[float]
     uneven_types: list[float]
     trusted: Tensor  # marks the samples that the estimates rest on
     from_bridges: bool
@@ -70,7 +70,7 @@ def fit_location(profiles: Profiles, study: Study) -> Location:
         removed_slopes=removed_slopes,
         targets=targets,
         log_odds=list((found.log_odds * moves)[: sum(levels)].split(levels)),
-        signature=[sum(ratios) / max(len(ratios), 1) for ratios in _by_key(found.signature, moves, levels)],
+        gap_over_chance=[sum(ratios) / max(len(ratios), 1) for ratios in _by_key(found.gap_over_chance, moves, levels)],
         uneven_types=uneven,
         trusted=bridges if from_bridges else whiten.weight[profiles.units()] > 1 / settings.ODD_SAMPLE,
         from_bridges=from_bridges,
@@ -81,7 +81,9 @@ def _nothing(estimator: Estimator, profiles: Profiles) -> Posterior:
     """Without residuals, no effect can be told from noise."""
     zeros = estimator.solver.new_zeros(len(estimator.solver), len(profiles.genes))
     even = zeros[:, 0]
-    return Posterior(mean=zeros, on_axes=zeros[:, :0], log_odds=even, own_log_odds=even, signature=even * torch.nan)
+    return Posterior(
+        mean=zeros, on_axes=zeros[:, :0], log_odds=even, own_log_odds=even, gap_over_chance=even * torch.nan
+    )
 
 
 def _by_key(figures: Tensor, moves: Tensor, levels: list[int]) -> list[list[float]]:

@@ -19,7 +19,7 @@ from ..._numerics import blocks
 from ..._numerics.pieces import by_runs, tiled_product
 from ..basis import Basis
 from ..floor import moved_above
-from ..study import Corrected, Samples
+from ..study import Corrected, Samples, adversary_losses
 
 
 @dataclass
@@ -66,8 +66,8 @@ class BulkPart:
     def settles_zeros(self) -> bool:
         return False
 
-    def losses(self) -> np.ndarray:
-        return np.zeros((0, 3))
+    def losses(self) -> dict[str, np.ndarray]:
+        return adversary_losses()
 
     def moves(self, logs: Tensor, design: DesignMatrix) -> tuple[Tensor, Tensor, Tensor]:
         """m, and the moves that the means and the shapes call for. Each is samples x genes."""

@@ -27,7 +27,7 @@ class Posterior:
     on_axes: Tensor  # x axes: the part of the mean, in scaled genes, that b accounts for outside the trend
     log_odds: Tensor  # of some effect against none
     own_log_odds: Tensor  # of a against none, whatever b is
-    signature: Tensor  # the estimate's squared size outside the axes, over what noise gives
+    gap_over_chance: Tensor  # the estimate's squared size outside the axes, over what noise gives
 
 
 @dataclass
@@ -59,19 +59,19 @@ def posterior(estimates: Tensor, factors: Tensor, noise: Noise, ties: float) -> 
     scores = rest @ noise.axes
     rest.addmm_(scores, noise.axes.T, alpha=-1)
     dimensions = len(noise.sd) - len(noise.variances)
-    signature = rest.square().sum(dim=1) / (dimensions * noise.outside)
+    gap_over_chance = rest.square().sum(dim=1) / (dimensions * noise.outside)
 
     grid = prior_grid(estimates)
     a = grid * noise.outside
     ratio = grid[:, None] + grid  # outside the axes, of the prior's variance to the noise's
     draws = min(settings.OUTSIDE_DRAWS, dimensions)
-    log_odds = torch.zeros_like(signature)
-    own_log_odds = torch.zeros_like(signature)
+    log_odds = torch.zeros_like(gap_over_chance)
+    own_log_odds = torch.zeros_like(gap_over_chance)
     on_axes = torch.zeros_like(scores)
     for at, own in enumerate(scores):
         trend = _AxisFits.of(own[:terms], noise.variances[:terms], a=a, b=grid)
         axes = _AxisFits.of(own[terms:], noise.variances[terms:], a=a, b=grid)
-        fits = axes.log_likelihood + draws * log_likelihood(signature[at], 1 + ratio)
+        fits = axes.log_likelihood + draws * log_likelihood(gap_over_chance[at], 1 + ratio)
         without_effect = fits[0, 0] + trend.log_likelihood[0, 0]
         fits = fits + trend.log_likelihood.logsumexp(dim=1, keepdim=True)
         log_odds[at] = fits.flatten().logsumexp(dim=0) - 3 * math.log(len(grid)) - without_effect
@@ -86,7 +86,9 @@ def posterior(estimates: Tensor, factors: Tensor, noise: Noise, ties: float) -> 
     odds = log_odds[:, None] + math.log(settings.EFFECT_ODDS)
     believed = errors * odds.sigmoid().lerp(belief(odds), ties)
     mean = rest.addmm_(scores, noise.axes.T).mul_(noise.sd).mul_(believed)
-    return Posterior(mean, on_axes * believed, log_odds=log_odds, own_log_odds=own_log_odds, signature=signature)
+    return Posterior(
+        mean, on_axes * believed, log_odds=log_odds, own_log_odds=own_log_odds, gap_over_chance=gap_over_chance
+    )
 
 
 def posterior_with_gaps(estimates: Tensor, factors: Tensor, noise: Noise, ties: float) -> Posterior:
@@ -98,6 +100,6 @@ def posterior_with_gaps(estimates: Tensor, factors: Tensor, noise: Noise, ties: 
     usual = usual.minimum(factors.amin(dim=1, keepdim=True) * 1e3)  # most genes may be unmeasured
     excess = (factors / usual).clamp(1, 1e30)
     result = posterior(estimates / excess.sqrt(), usual[:, 0], noise, ties)
-    kept = (1 - 1 / result.signature[:, None].clamp_min(1)).clamp_min(1e-6)
+    kept = (1 - 1 / result.gap_over_chance[:, None].clamp_min(1)).clamp_min(1e-6)
     result.mean *= excess.sqrt() / (kept + (1 - kept) * excess)
     return result

@@ -20,21 +20,21 @@ from .runs import Runs
 class Evidence:
     """Each table has a row per batch."""
 
-    links: Tensor  # x batches: the odds, less 1, that the gap between two is technical
+    technical_odds: Tensor  # x batches: the odds, less 1, that the gap between two is technical
     target: Target
     technical: Tensor  # x genes: the gap outside the axes that is
     size: Tensor  # its squared length, less what chance and composition give
     share: Tensor  # `size` over the whole squared gap outside the axes
-    signature: Tensor  # that gap, over what chance gives
-    reach: Tensor  # from 0 to 1: how far distinct types, which the batch shares, pin its move
+    gap_over_chance: Tensor  # that gap, over what chance gives
+    shared_types: Tensor  # from 0 to 1: how far the types and gradients that the batch shares pin its move
     strength: float
     factors: Tensor  # x factors: loadings on effects that several batches share, as the samples of a study do
 
     @classmethod
     def of(cls, projection: Projection, runs: Runs, *, strength: float, is_reference: Tensor) -> "Evidence":
         shared = _shared_variance(projection.scores, runs)
-        links = _links(projection, runs.sizes, shared, strength)
-        target = linked_target(links, runs.sizes, is_reference)
+        technical_odds = _technical_odds(projection, runs.sizes, shared[:, 0], strength)
+        target = linked_target(technical_odds, runs.sizes, is_reference)
         contrast = target.contrast * target.moves[:, None]
         inside = contrast @ projection.inside
         outside = contrast @ projection.outside
@@ -47,14 +47,16 @@ class Evidence:
         leak = inside.square().sum(dim=1) * settings.COMPOSITION_LEAK / strength
         size = (squares - margin * chance - leak).clamp_min(0)
         size += inside.square().sum(dim=1) * max(1 - 1 / strength, 0) ** 10  # a large strength doubts no gap
+        excess = (shared - 1).clamp_min(0).mean(dim=1) / settings.SHARED_EXCESS
+        odds = strength**2 * excess.pow(settings.SHARED_STEEPNESS)
         return cls(
-            links=links,
+            technical_odds=technical_odds,
             target=target,
             technical=outside * (size / (size + leak + 1e-30))[:, None],
             size=size,
             share=(size / (squares + 1e-30)).clamp_max(1),
-            signature=squares / (chance + 1e-30),
-            reach=(settings.STEEPNESS * (shared * strength / settings.DISTINCT_VARIANCE).log()).sigmoid(),
+            gap_over_chance=squares / (chance + 1e-30),
+            shared_types=odds / (1 + odds),
             strength=strength,
             factors=_factors(outside),
         )
@@ -66,7 +68,7 @@ class Evidence:
 
 
 def _shared_variance(scores: Tensor, runs: Runs) -> Tensor:
-    """For each batch, the most variance that it shares with the others along one axis, over that of the last axis."""
+    """Batches x axes, largest first: the variance that a batch shares with the others, over that of the last axis."""
     scatter = runs.cross(scores, scores).double()
     sizes = runs.sizes[:, None, None]
     rank = scores.shape[1]
@@ -76,12 +78,12 @@ def _shared_variance(scores: Tensor, runs: Runs) -> Tensor:
     own = (scatter + prior * pooled) / (sizes + prior)
     others = (scatter.sum(dim=0) - scatter + prior * pooled) / (len(scores) - sizes + prior)
     # The harmonic mean needs one axis in both. The geometric one forgives an effect that turns the axis.
-    harmonic = 2 / torch.linalg.eigvalsh(own.inverse() + others.inverse())[:, 0]
-    geometric = torch.linalg.svdvals(matrix_power(own, 0.5) @ matrix_power(others, 0.5))[:, 0]
+    harmonic = 2 / torch.linalg.eigvalsh(own.inverse() + others.inverse())
+    geometric = torch.linalg.svdvals(matrix_power(own, 0.5) @ matrix_power(others, 0.5))
     return ((harmonic * geometric).sqrt() / pooled[-1, -1]).float()
 
 
-def _links(projection: Projection, sizes: Tensor, shared: Tensor, strength: float) -> Tensor:
+def _technical_odds(projection: Projection, sizes: Tensor, shared: Tensor, strength: float) -> Tensor:
     """A gap is doubted as it grows, and as few genes carry it. Variation that both batches share allows for more."""
     noise = projection.noise.sum() / projection.outside_dimensions
     gaps = (projection.outside / (projection.noise + noise / 10).sqrt()).double()
@@ -92,18 +94,18 @@ def _links(projection: Projection, sizes: Tensor, shared: Tensor, strength: floa
         kurtosis = torch.full_like(kurtosis, settings.MARKER_KURTOSIS)
     chance = projection.outside_dimensions * (1 / sizes[:, None] + 1 / sizes)
     excess = torch.cdist(projection.outside, projection.outside).square() / noise - chance
-    allowed = settings.LINK_GAP * strength * torch.minimum(shared[:, None], shared).square()
-    doubt = (excess * kurtosis.clamp_min(1) / allowed).clamp(0.1, 1)
-    return (doubt.pow(-settings.STEEPNESS) - 1).fill_diagonal_(0)
+    allowed = settings.BIOLOGY_GAP * strength * torch.minimum(shared[:, None], shared).square()
+    unlikeness = (excess * kurtosis.clamp_min(1) / allowed).clamp(0.1, 1)
+    return (unlikeness.pow(-settings.GAP_STEEPNESS) - 1).fill_diagonal_(0)
 
 
-def linked_target(links: Tensor, sizes: Tensor, is_reference: Tensor) -> Target:
-    """The targets t minimise sum n[a] (t[a] - mean[a])² + sum links[a, b] n[a, b] (t[a] - t[b])².
+def linked_target(technical_odds: Tensor, sizes: Tensor, is_reference: Tensor) -> Target:
+    """The targets t minimise sum n[a] (t[a] - mean[a])² + sum technical_odds[a, b] n[a, b] (t[a] - t[b])².
 
     A reference is its own target.
     """
     sizes = sizes.double()
-    pulls = links * sizes[:, None] * sizes / (sizes[:, None] + sizes)
+    pulls = technical_odds * sizes[:, None] * sizes / (sizes[:, None] + sizes)
     pulls *= ~is_reference[:, None]
     mix = torch.linalg.solve(torch.diag(sizes + pulls.sum(dim=1)) - pulls, torch.diag(sizes))
     references = is_reference.nonzero()[:, 0].tolist()
@@ -115,4 +117,4 @@ def _factors(gaps: Tensor) -> Tensor:
     directions = torch.nn.functional.normalize(gaps.double(), dim=1)
     variances, vectors = torch.linalg.eigh(directions @ directions.T)
     excess = (variances - 2 * variances[len(variances) // 2]).clamp_min(0)
-    return (vectors * excess.sqrt())[:, excess > 0][:, -settings.FACTORS :].float()
+    return (vectors * excess.sqrt())[:, excess > 0][:, -settings.SHARED_EFFECTS :].float()

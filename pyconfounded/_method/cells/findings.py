@@ -5,10 +5,9 @@ from torch import Tensor
 
 from ..._model import Findings, SplitCluster
 from ..._numerics.pieces import group_means
-from .. import settings
 from ..target import Target
+from .clusters import k_means
 from .evidence import Evidence
-from .mixture import k_means
 from .model import CellPart
 from .runs import Runs
 from .state import Placed
@@ -31,12 +30,12 @@ def findings_of(part: CellPart, placed: Placed, runs: Runs, evidence: Evidence, 
     target = evidence.target
     figures = {
         "overlap": torch.minimum(*coverage(placed.members, runs, target)).sum(dim=1),
-        "link": 1 - 1 / (1 + evidence.links.amax(dim=1).float()),
+        "link": 1 - 1 / (1 + evidence.technical_odds.amax(dim=1).float()),
         "evidence": evidence.share,
-        "reach": evidence.reach,
+        "reach": evidence.shared_types,
     }
     clusters = placed.members.argmax(dim=1)[order.argsort()]
-    signature = float(evidence.signature.sum() / target.moves.sum().clamp_min(1))
+    gap_over_chance = float(evidence.gap_over_chance.sum() / target.moves.sum().clamp_min(1))
     found = bool(evidence.size.any()) or part.corrects
     split = _split_clusters(part, placed.state, runs) if found else []
     findings = []
@@ -44,7 +43,7 @@ def findings_of(part: CellPart, placed: Placed, runs: Runs, evidence: Evidence, 
         weights = {name: group_means(figure[:, None], codes)[:, 0] for name, figure in figures.items()}
         overlap = weights.pop("overlap")
         findings.append(
-            Findings(found, signature, overlap, clusters, weights["link"] > 0, weights=weights, split=split)
+            Findings(found, gap_over_chance, overlap, clusters, weights["link"] > 0, weights=weights, split=split)
         )
     return findings
 
@@ -59,7 +58,7 @@ def _split_clusters(part: CellPart, states: Tensor, runs: Runs) -> list[SplitClu
     near = torch.cdist(states, states).fill_diagonal_(torch.inf).topk(NEIGHBOURS, largest=False).indices
     foreign = (batch[near] != batch[:, None]).float().mean(dim=1)
     due = 1 - runs.sizes[batch] / runs.sizes.sum()
-    clusters = min(CLUSTERS, len(states) // settings.CELLS_PER_CLUSTER + 1)
+    clusters = min(CLUSTERS, len(states) // (2 * NEIGHBOURS) + 1)
     centres = k_means(states, clusters, torch.Generator().manual_seed(0))
     cluster = torch.cdist(states, centres).argmin(dim=1)
     found = []

@@ -13,6 +13,7 @@ from ..._numerics.linalg import eye
 from ..._numerics.pieces import by_blocks
 from ..._numerics.threads import each
 from .. import settings
+from ..basis import Basis
 from ..study import Study
 from ..target import Target
 from .evidence import Evidence, linked_target
@@ -22,7 +23,7 @@ from .projection import Projection
 from .runs import Runs
 from .state import Aligner, Placed
 from .sums import Sums
-from .terms import Summing, gene_clusters, standardising, usual_molecule, with_terms
+from .terms import Summing, gene_clusters, standardising, usual_molecule, wild_total, with_terms
 
 STATE_VALUES = 2**25  # past this, the state comes from the most variable genes alone
 FEWEST_STATE_GENES = 2000
@@ -42,7 +43,7 @@ def fit_cells(study: Study) -> tuple[CellPart, list[Findings]]:
     own_share = 0 if projection.is_embedding else 1 / projection.outside_dimensions
     del projection
     aligner = Aligner.fit(points, design, runs, evidence, shift=shift, own_share=own_share, generator=study.generator)
-    aligner = aligner.with_mover(points, design, runs, study.generator)
+    aligner = aligner.guided(points, design, runs, study.labels[order], ~is_reference)
     placed = aligner(points, design, runs)
 
     own, others = coverage(placed.members, runs, evidence.target)
@@ -55,12 +56,12 @@ def fit_cells(study: Study) -> tuple[CellPart, list[Findings]]:
         main_kind=main_kind,
         aligner=aligner,
         cover=(others / (settings.COVERED * own).clamp_min(1e-9)).clamp_max(1),
-        into=_into(placed.state, study),
+        into=_into(placed.state, axes, study),
     )
     absent = torch.zeros_like(study.skipped)
     if study.options.fits_genes and (evidence.target.moves.any() or design.removed.shape[1]):
         stratum = _strata(design, runs)
-        target = linked_target(evidence.links * (stratum[:, None] == stratum), runs.sizes, is_reference)
+        target = linked_target(evidence.technical_odds * (stratum[:, None] == stratum), runs.sizes, is_reference)
         part, absent = _with_gene_terms(part, study, placed, runs, evidence, target, stratum)
     return part, [replace(key, absent=absent) for key in findings_of(part, placed, runs, evidence, order)]
 
@@ -118,12 +119,17 @@ def _variances(study: Study, genes: Tensor) -> Tensor:
     return (squares / count - (total / count).square()).nan_to_num()
 
 
-def _into(states: Tensor, study: Study) -> Tensor:
-    """The leading dimensions. Those that are hardly larger than the last fade, as chance put them before the cut."""
+def _into(states: Tensor, axes: Basis, study: Study) -> Tensor:
+    """An embedding's own units; or the leading dimensions.
+
+    Of those, the ones that are hardly larger than the last fade, as chance put them before the cut.
+    """
+    into = eye(states.shape[1] + 1, states)[:, :-1]
+    if study.options.use_rep:
+        return into / axes.axes.diag()
     variances = states.var(dim=0) + 1e-30
     fading = (1 - (0.98 * variances.amin() / variances).pow(settings.FADE)).sqrt()
-    into = eye(states.shape[1] + 1, states)[:, :-1]
-    return into if study.options.use_rep else (into * fading)[:, : study.options.n_comps]
+    return (into * fading)[:, : study.options.n_comps]
 
 
 def _strata(design: DesignMatrix, runs: Runs) -> Tensor:
@@ -145,9 +151,8 @@ def _with_gene_terms(
     part = replace(part, gene_centres=gene_clusters(part, placed.state, len(genes), study.generator))
     some = study.read(slice(None, None, len(study.row_blocks())))
     molecule = usual_molecule(some, genes, study.floor)
-    summing = Summing(
-        genes, standardising(placed.state.mean(dim=0), part.aligner.mixture.variance**0.5), molecule, part
-    )
+    into = standardising(placed.state.mean(dim=0), part.aligner.mixture.variance**0.5)
+    summing = Summing(genes, into, molecule, wild_total(some), part)
     sums = Sums.total(study.stream(summing), len(part.combinations))
     absent[genes] = sums.absent().any(dim=0)
     return with_terms(part, sums, kinds, study, evidence, runs.sizes, target, stratum), absent

@@ -6,35 +6,23 @@ For a cell of batch b,
     move[b] ~ N(0, prior[b] K)
 
 K is mostly constant, which is a shift, and for the rest smooth over the clusters' centres. Batches with like
-loadings share a part of their moves. The fit is by EM.
+loadings share a part of their moves. The fit is by EM, until the cells' mean log likelihood settles.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 
-import numpy as np
 import torch
-from sklearn.cluster import KMeans
-from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from ..._numerics import blocks
+from ..._numerics.linalg import eye, matrix_power
 from ..._numerics.threads import each
 from .. import settings
+from .clusters import cluster_count, k_means
 from .evidence import Evidence
 from .runs import Runs
-
-
-def k_means(points: Tensor, clusters: int, generator: torch.Generator) -> Tensor:
-    """The centres. They are found on one thread, as the rounding depends on the number."""
-    rows = points.cpu().numpy().astype(float)
-    rows = rows[np.lexsort((rows.sum(axis=1), rows[:, 0]))]  # so that the cells' order changes nothing
-    distinct = rows[np.diff(rows, axis=0, prepend=np.nan).any(axis=1)]
-    seed = int(torch.randint(2**31, (1,), generator=generator))
-    with threadpool_limits(1):
-        found = KMeans(min(clusters, len(distinct)), n_init=1, max_iter=10, random_state=seed).fit(distinct)
-    return torch.as_tensor(found.cluster_centers_, dtype=points.dtype, device=points.device)
 
 
 def closeness(points: Tensor, centres: Tensor, variance: float, product: Callable[..., Tensor] = torch.mm) -> Tensor:
@@ -50,13 +38,18 @@ class Mixture:
     variance: float
     moves: Tensor  # batches x clusters x dimensions
     log_shares: Tensor  # batches x clusters
+    objective: list[float] = field(default_factory=list)  # in each round of the fit
 
-    def own_members(self, points: Tensor, runs: Runs) -> Tensor:
-        """Soft clusters of cells that are not aligned: as their own batch has the clusters, and under its shares."""
+    def log_densities(self, points: Tensor, runs: Runs) -> Tensor:
+        """Cells x clusters, as their own batch has the clusters, and under its shares; up to a constant."""
         origin = self.centres.mean(dim=0)
         centres = self.centres - origin + self.moves
-        offsets = self.log_shares - centres.square().sum(dim=2) / (2 * self.variance)
-        return runs.times(points - origin, centres.mT / self.variance, offsets).softmax(dim=1)
+        offsets = self.log_shares.log_softmax(dim=1) - centres.square().sum(dim=2) / (2 * self.variance)
+        return runs.times(points - origin, centres.mT / self.variance, offsets)
+
+    def own_members(self, points: Tensor, runs: Runs) -> Tensor:
+        """Soft clusters of cells that are not aligned."""
+        return self.log_densities(points, runs).softmax(dim=1)
 
     def move(self, points: Tensor, runs: Runs) -> Tensor:
         """What its batch adds to each point."""
@@ -68,14 +61,14 @@ class Mixture:
 
 
 @dataclass
-class Doubt:
+class Continuum:
     """Along a continuum, a gap may as well be another part of it. Between distinct types it may not."""
 
     axes: Tensor  # dimensions x dimensions
     variances: Tensor  # of such a gap, along each
 
     @classmethod
-    def of(cls, members: Tensor, centres: Tensor, variance: float) -> "Doubt":
+    def of(cls, members: Tensor, centres: Tensor, variance: float) -> "Continuum":
         """From the share of a shift that cells would follow by changing their clusters."""
         centres = centres - centres.mean(dim=0)
         fitted = members @ centres
@@ -84,53 +77,84 @@ class Doubt:
         follows = follows.clamp(0, 0.95)
         return cls(axes, variances=variance * follows / (1 - follows))
 
-    def believed(self, prior: Tensor, reach: Tensor, power: float = 1) -> Tensor:
+    def believed(self, prior: Tensor, shared_types: Tensor) -> Tensor:
         """Batches x dimensions x dimensions: takes a gap to the part of it that is technical."""
-        share = prior[:, None] / (prior[:, None] + (1 - reach[:, None]) * self.variances + 1e-30)
-        return (self.axes * share[:, None].pow(power)) @ self.axes.T
+        share = prior[:, None] / (prior[:, None] + (1 - shared_types[:, None]) * self.variances + 1e-30)
+        return (self.axes * share[:, None]) @ self.axes.T
 
 
 def fit_mixture(
     points: Tensor, runs: Runs, evidence: Evidence, *, own_share: float, generator: torch.Generator
 ) -> tuple[Mixture, Tensor]:
     """Also gives each batch's prior. `own_share` is that of an effect's squared size which falls on any one axis."""
-    cells, rank = points.shape
-    reach = evidence.reach
-    least = evidence.size * (own_share + settings.AXIS_SHARE * (1 + 3 * reach) / rank)
-    gaps = evidence.target.contrast @ runs.means(points)
-    composition = settings.EVENNESS * runs.centred(points).square().mean(dim=0)
-    shifts = gaps * least[:, None] / (least[:, None] + composition + 1e-30)
-
-    states = points - runs.own(shifts)
-    clusters = min(max(cells // settings.CELLS_PER_CLUSTER, 4), settings.MOST_CLUSTERS)
-    centres = k_means(states, clusters, generator)
-    noise = float(torch.cdist(states, centres).amin(dim=1).square().median() + 1e-6 * states.var()) / rank + 1e-30
-    moves = shifts[:, None].repeat(1, len(centres), 1)
-    mixture = Mixture(centres, settings.KERNEL_WIDTH * noise, moves, log_shares=torch.zeros_like(moves[..., 0]))
-    doubt = Doubt.of(mixture.members(states), centres, mixture.variance)
-
+    shared_types = evidence.shared_types
+    least = evidence.size * (own_share + settings.AXIS_SHARE * (1 + 3 * shared_types) / points.shape[1])
+    mixture = _first_mixture(points, runs, evidence, least, generator)
+    noise = mixture.variance / settings.KERNEL_WIDTH
+    members = mixture.own_members(points, runs)
+    continuum = Continuum.of(members, mixture.centres, mixture.variance)
     prior = least
-    for step in range(settings.ROUNDS if least.any() else 1):
-        pressed = reach if step > 0.6 * settings.ROUNDS else torch.ones_like(reach)
-        members = _assign(mixture, points, runs, pressed=pressed, evenness=evidence.evenness)
-        counts = runs.sums(members)
-        means = runs.cross(members, points) / (counts[..., None] + 1e-6)
-        moves = _posterior_moves(means, noise / (counts + 1e-4), prior, evidence.factors, _smooth(mixture, noise))
-        mixture.moves = moves @ doubt.believed(prior, reach)
-        states = points - runs.times(members, mixture.moves)
-        mixture.centres = (members.T @ states + 1e-3 * mixture.centres) / (counts.sum(dim=0)[:, None] + 1e-3)
-        # A wider prior allows larger moves, which widen it again, so this needs distinct types more than a move does.
-        prior = least * _widening(moves, counts, doubt, noise, least).pow(reach.square())
+    for pressed in (torch.ones_like(shared_types), shared_types):
+        for step in range(settings.MOST_ROUNDS if least.any() else 1):
+            members = _assign(mixture, points, runs, pressed=pressed, evenness=evidence.evenness)
+            counts = runs.sums(members)
+            means = runs.cross(members, points) / (counts[..., None] + 1e-6)
+            moves = posterior_moves(means, noise / (counts + 1e-4), prior, evidence.factors, _smooth(mixture, noise))
+            mixture.moves = moves @ continuum.believed(prior, shared_types)
+            states = points - runs.times(members, mixture.moves)
+            mixture.centres = (members.T @ states + 1e-3 * mixture.centres) / (counts.sum(dim=0)[:, None] + 1e-3)
+            # A wider prior allows larger moves, which widen it again, so it needs shared types more than a move does.
+            prior = least * _widening(moves, counts, continuum, noise, least).pow(shared_types.square())
+            if step and abs(mixture.objective[-1] - mixture.objective[-2]) < settings.SETTLED:
+                break
     return mixture, prior
 
 
+def _first_mixture(
+    points: Tensor, runs: Runs, evidence: Evidence, prior: Tensor, generator: torch.Generator
+) -> Mixture:
+    """From k-means, once each batch has made a part of the way to its target's mean and covariance."""
+    composition = settings.COMPOSITION_GAP * runs.centred(points).square().mean(dim=0)
+    shifts = evidence.target.contrast @ runs.means(points) * prior[:, None] / (prior[:, None] + composition + 1e-30)
+    share = settings.FIRST_STRETCH * evidence.shared_types * (prior > 0)
+    stretch = share[:, None, None] * transport(points, runs, evidence.target.mix)
+    moved = runs.own(shifts) - runs.times(runs.centred(points), stretch)
+    states = points - moved
+    centres = k_means(states, cluster_count(len(points)), generator)
+    noise = float(torch.cdist(states, centres).amin(dim=1).square().median() + 1e-6 * states.var()) / points.shape[1]
+    variance = settings.KERNEL_WIDTH * noise + 1e-30
+    members = closeness(states, centres, variance).softmax(dim=1)
+    moves = (runs.cross(members, moved) + shifts[:, None]) / (runs.sums(members)[..., None] + 1)
+    return Mixture(centres, variance, moves, log_shares=torch.zeros_like(moves[..., 0]))
+
+
+def transport(residuals: Tensor, runs: Runs, mix: Tensor) -> Tensor:
+    """For each batch, the least change that gives its residuals the target's covariance."""
+    residuals = runs.centred(residuals)
+    scatter = runs.cross(residuals, residuals)
+    sizes = runs.sizes[:, None, None]
+    rank = residuals.shape[1]
+    pooled = scatter.sum(dim=0) / len(residuals)
+    pooled += (1e-4 * pooled.diag().mean() + 1e-12) * eye(rank, pooled)
+    # A batch's overall spread takes far fewer cells to see than its covariance does.
+    overall = (scatter.diagonal(0, 1, 2).sum(dim=1)[:, None, None] / pooled.trace() + 10) / (sizes + 10)
+    own = (scatter + 2 * rank * overall * pooled) / (sizes + 2 * rank)
+    root = matrix_power(own, 0.5)
+    inverse_root = matrix_power(own, -0.5)
+    goal = torch.tensordot(mix, own, 1)
+    return inverse_root @ matrix_power(root @ goal @ root, 0.5) @ inverse_root - eye(rank, pooled)
+
+
 def _assign(mixture: Mixture, points: Tensor, runs: Runs, *, pressed: Tensor, evenness: float) -> Tensor:
-    """Soft clusters, after a few steps on the batches' shares.
+    """Soft clusters, after a few steps on the batches' shares. It records the objective.
 
     Where `pressed` is 1, those are Sinkhorn steps of unbalanced transport, which bring counterparts together. Where it
     is 0 a batch has shares of its own, so that cells go back from the states that it lacks.
     """
-    members = mixture.own_members(points, runs)
+    densities = mixture.log_densities(points, runs)
+    members = densities.softmax(dim=1)
+    spread = (points - mixture.centres.mean(dim=0)).square().sum(dim=1) / (2 * mixture.variance)
+    mixture.objective.append(float((densities.amax(dim=1) - members.amax(dim=1).log() - spread).mean()))
     first = mixture.log_shares
     counts_under = runs.reweighted_sums(members)
     sizes = runs.sizes[:, None]
@@ -149,7 +173,7 @@ def _smooth(mixture: Mixture, noise: float) -> Tensor:
     return 1 - settings.UNEVEN_MOVE * -torch.expm1(-squares / settings.TYPE_DISTANCE)
 
 
-def _posterior_moves(means: Tensor, errors: Tensor, prior: Tensor, factors: Tensor, kernel: Tensor) -> Tensor:
+def posterior_moves(means: Tensor, errors: Tensor, prior: Tensor, factors: Tensor, kernel: Tensor) -> Tensor:
     """Batches x clusters x dimensions, from the clusters' `means` in each batch and their error variances.
 
     The centres and the factors' moves come from generalised least squares, and each batch's own move from the rest.
@@ -181,8 +205,8 @@ def _posterior_moves(means: Tensor, errors: Tensor, prior: Tensor, factors: Tens
     return torch.cat(each(moves, range(len(some_batches)), means.device))
 
 
-def _widening(moves: Tensor, counts: Tensor, doubt: Doubt, noise: float, least: Tensor) -> Tensor:
-    """For each batch, how far its moves exceed the prior, along the axes that are in little doubt."""
-    weights = 1 / (1 + doubt.variances / noise)
-    squares = ((moves @ doubt.axes).square() @ weights * counts).sum(dim=1) / (weights.sum() * counts.sum(dim=1))
+def _widening(moves: Tensor, counts: Tensor, continuum: Continuum, noise: float, least: Tensor) -> Tensor:
+    """For each batch, how far its moves exceed the prior, along the axes that are no continuum."""
+    weights = 1 / (1 + continuum.variances / noise)
+    squares = ((moves @ continuum.axes).square() @ weights * counts).sum(dim=1) / (weights.sum() * counts.sum(dim=1))
     return (3 * squares / (least + 1e-30)).clamp(1, settings.MOST_WIDENING)

@@ -11,7 +11,7 @@ from ..._numerics import blocks
 from ..._numerics.layout import Layout, Stored
 from ..._numerics.pieces import by_blocks, tiled_product
 from ..basis import Basis
-from ..study import Corrected, Samples, combination_of
+from ..study import Corrected, Samples, adversary_losses, combination_of
 from .genes import GeneTerms
 from .mixture import closeness
 from .runs import Runs, WholeTiles
@@ -70,9 +70,11 @@ class CellPart:
     def basis(self) -> Basis:
         return Basis(self.axes.genes, self.axes.centre, self.axes.axes @ self.into[:-1])
 
-    def losses(self) -> np.ndarray:
+    def losses(self) -> dict[str, np.ndarray]:
         mover = self.aligner.mover
-        return np.zeros((0, 3)) if mover is None else mover.losses.cpu().numpy()
+        return {"objective": np.array(self.aligner.mixture.objective)} | adversary_losses(
+            *[mover.losses] if mover else []
+        )
 
     def batch_of(self, design: DesignMatrix) -> Tensor:
         return combination_of(design, self.combinations)

@@ -5,14 +5,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..._numerics.linalg import eye, principal_axes, product, signed
+from ..._numerics.linalg import principal_axes, product, signed
 from ..._numerics.pieces import by_columns
 from .. import settings
 from ..basis import Basis
 from ..study import Study
+from .clusters import within_clusters
 from .runs import Runs
-
-SVD_ROUNDS = 12  # with fewer, the last axes depend on the seed
 
 
 @dataclass
@@ -41,13 +40,17 @@ class Projection:
         for code, rows in runs.slices:
             within[rows] -= means[code]
         (variance,) = by_columns(lambda part, _: (part.square().mean(dim=0),), within)
-        scale = torch.ones_like(variance) if is_embedding else (variance + variance.mean() / 2 + 1e-30).sqrt()
+        scale = (variance + variance.mean() / 2 + 1e-30).sqrt()
+        if is_embedding or len(genes) <= settings.RANK:  # then the state has a dimension for each
+            scale = _noise(within, study.generator)
         within /= scale
         means /= scale
 
-        most = len(genes) // 2 if is_embedding else min(settings.RANK, len(genes) // 3)
-        rank = max(min(most, (len(within) - len(means)) // 4), 1)
-        leading = principal_axes(within, max(rank, study.options.n_comps or 0), study.generator, rounds=SVD_ROUNDS)
+        dimensions = max(min(settings.RANK, len(genes), (len(within) - len(means)) // 4), 1)
+        rank = max(min(dimensions, len(genes) // 2), 1)  # a small panel, too, has room outside its axes
+        leading = principal_axes(
+            within, max(rank, study.options.n_comps or dimensions), study.generator, rounds=settings.AXIS_ROUNDS
+        )
         axes = leading[:, :rank]
         scores = product(within, axes)
         noise = variance / scale.square() - axes.square() @ scores.square().mean(dim=0)
@@ -76,8 +79,8 @@ class Projection:
         """
         means = self.inside @ self.axes.T + self.outside
         if self.is_embedding:
-            basis = Basis(self.genes, centre=torch.zeros_like(self.centre), axes=eye(len(self.genes), means))
-            return basis, self.within + runs.own(means + self.centre), technical
+            basis = Basis(self.genes, centre=torch.zeros_like(self.centre), axes=torch.diag(1 / self.scale))
+            return basis, self.within + runs.own(means + self.centre / self.scale), technical
         kept = (self.outside - technical) * runs.sizes.sqrt()[:, None]
         gap_axes = torch.linalg.svd(kept, full_matrices=False).Vh[: settings.RANK].T
         span = torch.linalg.qr(torch.cat([self.axes, self.spare_axes, gap_axes], dim=1)).Q
@@ -88,3 +91,12 @@ class Projection:
         axes = axes[:, :rank]
         basis = Basis(self.genes, self.centre, axes=axes / self.scale[:, None])
         return basis, within @ (span.T @ axes) + runs.own(means @ axes), technical @ axes
+
+
+def _noise(points: Tensor, generator: torch.Generator) -> Tensor:
+    """Each dimension's SD inside clusters. Whitening has made it small where types differ, and this undoes that."""
+    sd = torch.ones_like(points[0])
+    for _ in range(settings.NOISE_ROUNDS):
+        variance = within_clusters(points, points / sd, generator).square().mean(dim=0)
+        sd = (variance + variance.mean() / 100 + 1e-30).sqrt()
+    return sd / sd.mean()

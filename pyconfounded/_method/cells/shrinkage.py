@@ -14,7 +14,7 @@ def _excess_variance(squares: Tensor, errors: Tensor, weight: Tensor) -> Tensor:
     for _ in range(6):
         say = weight / (errors + variance).square()
         total = say.sum(dim=1, keepdim=True) + 1e-30
-        excess = (say * (squares - settings.CHANCE_MARGIN * errors)).sum(dim=1, keepdim=True) / total
+        excess = (say * (squares - settings.RATE_MARGIN * errors)).sum(dim=1, keepdim=True) / total
         chance = (2 * (say * errors).square().sum(dim=1, keepdim=True)).sqrt() / total
         variance = (excess - 3 * chance).clamp_min(0)
     return variance
@@ -45,7 +45,7 @@ def without_composition(gaps: Tensor, errors: Tensor, *, level: Tensor, cells: T
     logs = (level + (pooled * level).sum(dim=0).median() / 2).log()
     markers = (logs - (pooled * logs).sum(dim=0)) * pooled.sqrt()
     precision = 1 / (errors + _excess_variance(gaps.square(), errors, torch.ones_like(errors)))
-    prior = (settings.COMPOSITION_LEAK * unlike / strength).square()[:, None, None]
+    prior = (settings.MARKER_LEAK * unlike / strength).square()[:, None, None]
     normal = torch.stack([(markers * own) @ markers.T for own in precision])
     weights = torch.linalg.solve(prior * normal + eye(len(level), level), prior[:, 0] * (precision * gaps) @ markers.T)
     return gaps - weights @ markers

@@ -37,15 +37,21 @@ class Sums:
         batch: Tensor,
         *,
         molecule: float | None,
+        wild: float,
     ) -> "Sums":
         """From one block of cells. `values` is overwritten.
 
         Values with a floor have a usual `molecule`. Cells weigh as their precision does, up to twice the usual one.
+        One whose total is past `wild` fades.
         """
         is_missing = values.isnan().float() if values.sum().isnan() else None
         values.nan_to_num_()
         least = layout.least_positive(values)[:, None]
-        weight = torch.ones_like(least) if molecule is None else 2 * molecule / (least + molecule)
+        weight = torch.ones_like(least)
+        if molecule is not None:
+            fading = (wild / layout.row_sums(values)).clamp_max(1)
+            values *= layout.of_rows(fading)
+            weight = 2 * molecule / (least + molecule) * fading[:, None]
         weight = weight.clamp_min(1e-6)  # an empty cell has no least value
         members = members * weight
         weighted = features * weight

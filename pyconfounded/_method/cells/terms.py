@@ -6,15 +6,16 @@ import torch
 from torch import Tensor
 
 from ..._data.floors import Floor
+from ..._data.profile import LARGEST_LOG
 from ..._design.coding import DesignMatrix
 from ..._numerics.layout import Stored
 from ..._numerics.linalg import eye
 from .. import settings
 from ..study import Samples, Study
 from ..target import Target
+from .clusters import k_means
 from .evidence import Evidence
 from .genes import GeneFit
-from .mixture import k_means
 from .model import CellPart
 from .sums import Sums
 
@@ -23,7 +24,7 @@ SUM_VALUES = 2**27  # bounds batches x clusters x genes
 
 def gene_clusters(part: CellPart, states: Tensor, genes: int, generator: torch.Generator) -> Tensor:
     most = max(SUM_VALUES // (len(part.combinations) * genes), 4)
-    return k_means(states, min(len(part.aligner.mixture.centres), settings.RANK, most), generator)
+    return k_means(states, min(len(part.aligner.mixture.centres), settings.GENE_CLUSTERS, most), generator)
 
 
 def usual_molecule(cells: Samples, genes: Tensor, floor: Floor) -> float | None:
@@ -35,6 +36,12 @@ def usual_molecule(cells: Samples, genes: Tensor, floor: Floor) -> float | None:
     return float(layout.least_positive(logs).median().expm1().nan_to_num(posinf=1))
 
 
+def wild_total(cells: Samples) -> float:
+    """That from which a cell is taken to hold a wrong value, on the linear scale."""
+    totals = cells.layout.row_sums(cells.logs.clamp(0, LARGEST_LOG).expm1())
+    return settings.WILD_TOTAL * float(totals.quantile(0.9)) + 1e-30
+
+
 def standardising(origin: Tensor, unit: float) -> Tensor:
     return torch.cat([eye(len(origin), origin), -origin[None]]) / unit
 
@@ -44,6 +51,7 @@ class Summing:
     genes: Tensor
     into: Tensor  # an affine map from the state to the features that genes may follow, with the bias last
     molecule: float | None  # the usual one, for values with a floor
+    wild_total: float
     part: CellPart | None = None  # places the cells
 
     def __call__(self, samples: Samples) -> Sums:
@@ -63,7 +71,9 @@ class Summing:
         values = logs.clone() if self.molecule is None else logs.clamp_min(0).expm1_()
         values.masked_fill_(own.gene == len(self.genes), 0)
         layout = own.without_others()
-        return Sums.of(values, layout, members, design.indicators, features, batch, molecule=self.molecule)
+        return Sums.of(
+            values, layout, members, design.indicators, features, batch, molecule=self.molecule, wild=self.wild_total
+        )
 
 
 def with_terms(

@@ -63,7 +63,7 @@ class Run:
 
 def belief(residuals: Tensor, runs: list[Run], generator: torch.Generator) -> float:
     """From 0 to 1, that there is any drift. Genes are correlated, so chance is measured by shuffling the runs."""
-    some = residuals[:, :: residuals.shape[1] // settings.SHARED_GENES + 1]
+    some = residuals[:, :: residuals.shape[1] // settings.DRIFT_GENES + 1]
     smoothness = residuals.new_zeros(settings.PERMUTATIONS + 1)
     for run in runs:
         centred, _ = run.centred(some[run.rows])

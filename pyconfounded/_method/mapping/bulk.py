@@ -71,7 +71,7 @@ class BulkReference:
 
         shifts = logs[:0] if fitted is None else torch.cat([key.shift[:, genes] for key in fitted.keys]) / noise.sd
         _, sizes, directions = torch.linalg.svd(shifts, full_matrices=False)
-        batch_axes = directions[sizes > 1e-3 * sizes.sum()][: settings.FACTORS].T
+        batch_axes = directions[sizes > 1e-3 * sizes.sum()][: settings.BATCH_AXES].T
         proneness = torch.ones_like(level)
         if batch_axes.shape[1]:
             proneness = moderated(shifts.square().mean(dim=0), batch_axes.shape[1])
@@ -150,7 +150,7 @@ class BulkReference:
         )
         inverse = gram_inverse(columns)
         extra = inverse @ (columns.T @ rest)
-        believed = 1 - settings.ODD_SAMPLE * inverse.diag() / (extra.square().mean(dim=1) + 1e-30)
+        believed = 1 - settings.SLOPE_MARGIN * inverse.diag() / (extra.square().mean(dim=1) + 1e-30)
         return self.removed_slopes + believed.clamp_min(0)[:, None] * extra * self.sd
 
     def _effect(self, scaled: Tensor, *, is_alike: bool) -> tuple[Tensor, Tensor]:

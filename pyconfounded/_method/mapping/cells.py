@@ -20,15 +20,15 @@ from ..._numerics.pieces import by_blocks, group_means
 from .. import settings
 from ..absent import is_absent
 from ..basis import Basis
+from ..cells.clusters import k_means
 from ..cells.evidence import Evidence
 from ..cells.findings import coverage
-from ..cells.mixture import k_means
 from ..cells.model import CellPart, MainKind, rescaled
 from ..cells.projection import Projection
 from ..cells.runs import Runs
 from ..cells.state import Aligner
 from ..cells.sums import Sums
-from ..cells.terms import Summing, gene_clusters, standardising, usual_molecule, with_terms
+from ..cells.terms import Summing, gene_clusters, standardising, usual_molecule, wild_total, with_terms
 from ..privacy import large_clusters
 from ..study import Samples, Study
 
@@ -96,7 +96,9 @@ class CellReference:
 
         genes = torch.cat(kinds)
         molecule = usual_molecule(cells, genes, floor)
-        summing = Summing(genes, standardising(counts @ centres / counts.sum(), float(usual.sqrt())), molecule)
+        summing = Summing(
+            genes, standardising(counts @ centres / counts.sum(), float(usual.sqrt())), molecule, wild_total(cells)
+        )
         layout, stored = cells.layout.stored(cells.logs)
         rank = states.shape[1]
         return cls(
@@ -225,7 +227,7 @@ class CellReference:
         sizes = study.design.batch[:, 0].bincount(minlength=batches)
         gaps = usual - (totals[genes][is_shared].sum(dim=0) / sizes).log()
         chance = (clusters - usual).abs().amax() + settings.LEAST_TOTAL
-        log_scale = (gaps * (1 - (chance / gaps).pow(settings.STEEPNESS)).clamp_min(0)).nan_to_num(0, 0, 0)
+        log_scale = (gaps * (1 - (chance / gaps).pow(settings.TOTAL_STEEPNESS)).clamp_min(0)).nan_to_num(0, 0, 0)
         return log_scale if log_scale.any() else None, unmeasured
 
     def _drawn(self, generator: torch.Generator) -> tuple[Tensor, Tensor, Tensor]:
@@ -254,10 +256,9 @@ class CellReference:
             features=shares.T @ self.sums.features,
             values=self.sums.values @ shares,
         )
-        return Sums.total(
-            chain([known], study.stream(Summing(self._genes, _composed(into, self.features), self.molecule, part))),
-            len(part.combinations),
-        )
+        wild = wild_total(study.read(study.cheap_blocks[0]))
+        summing = Summing(self._genes, _composed(into, self.features), self.molecule, wild, part)
+        return Sums.total(chain([known], study.stream(summing)), len(part.combinations))
 
 
 def _regression(points: Tensor, goals: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from torch.nn.functional import one_hot
 from ..._numerics.linalg import matrix_power
 from ..._numerics.pieces import by_rows, group_means
 from .. import settings
-from ..cells.mixture import k_means
+from ..cells.clusters import k_means
 from ..privacy import large_clusters
 
 FEWEST_OF_A_LABEL = 3  # the mean of fewer would be near to a sample
@@ -39,7 +39,7 @@ class Labeller:
         label, centres, counts, residuals = [], [], [], []
         for code in range(len(labels)):
             own = points[torch.as_tensor(codes == code)]
-            clusters = min(len(own) // settings.CELLS_PER_CLUSTER + 1, settings.FACTORS)
+            clusters = min(len(own) // settings.CELLS_PER_CLUSTER + 1, settings.LABEL_CLUSTERS)
             cluster = large_clusters(own, k_means(own, clusters, torch.Generator().manual_seed(0)))
             centres.append(group_means(own, cluster))
             counts.append(cluster.bincount())

@@ -71,9 +71,9 @@ class Reference:
         size = float(removed.square().mean())
         lacking = -float((left * removed).mean())  # `size`, if they had none of the effect
         doubt = (size * (chance + (self.left or 0)) / settings.OUTSIDE_DRAWS) ** 0.5
-        if lacking > size / 2 + settings.ODD_SAMPLE * doubt:
+        if lacking > size / 2 + settings.OTHER_BATCH * doubt:
             return True
-        return self.left is not None and float(left.square().mean()) > settings.ODD_SAMPLE**2 * (chance + self.left)
+        return self.left is not None and float(left.square().mean()) > settings.OTHER_BATCH**2 * (chance + self.left)
 
 
 def summarised_rows(design: DesignMatrix, family: str, values_per_row: float, seed: int) -> np.ndarray:

@@ -3,6 +3,7 @@
 from typing import Any
 
 Document = dict[str, Any]
+KERNEL_WIDTH = 2.5  # the mixture's variance over the noise's
 
 
 def migrate(model: Document) -> Document:
@@ -15,6 +16,11 @@ def migrate(model: Document) -> Document:
     for part in [*model["parts"], *model.get("drifts", []), (model.get("hider") or {}).get("scope", {})]:
         if "has_floor" in part:
             part["floor"] = {"at_zero": part.pop("has_floor")}
+    for aligner in (part["aligner"] for part in model["parts"] if "aligner" in part):
+        weight, mixture = aligner.pop("weight"), aligner["mixture"]
+        if aligner["mover"] is not None:
+            unit = (mixture["variance"] / KERNEL_WIDTH) ** 0.5
+            aligner["mover"] |= {"origin": mixture["centres"].mean(dim=0), "unit": unit, "weight": weight}
     if isinstance(summary := model["reference"], dict):
         model["reference"] = {"left": summary.pop("left"), "summary": summary}
     return model

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from ..._method.basis import Basis
-from ..._method.study import Corrected, Samples
+from ..._method.study import Corrected, Samples, adversary_losses
 from ..._numerics import blocks, draws
 from ..._numerics.pieces import by_tiles
 from .latent import latent_correction
@@ -89,9 +89,9 @@ class OldRoute:
         basis = last["basis"] if self.is_linear else last
         return Basis(genes=basis["genes"], centre=basis["centre"], axes=basis["axes"])
 
-    def losses(self) -> np.ndarray:
+    def losses(self) -> dict[str, np.ndarray]:
         networks = [correction.get("encoder", {}).get("network") for correction in self._corrections]
-        return np.vstack([np.zeros((0, 3)), *(network["losses"].cpu().numpy() for network in networks if network)])
+        return adversary_losses(*(network["losses"] for network in networks if network))
 
     def __call__(self, samples: Samples, given: Tensor, *, genes: bool) -> Corrected:
         fitted_rows = self.route.get("fitted_rows")
