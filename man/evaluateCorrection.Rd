@@ -38,7 +38,8 @@ writeReport(
   corrected = NULL,
   embeddings = NULL,
   assay.type = NULL,
-  seed = NULL
+  seed = NULL,
+  kind = "auto"
 )
 }
 \arguments{
@@ -70,6 +71,9 @@ again.}
 Or a formula over the sample columns, such as \code{~ condition + age}, or a model matrix, as ComBat's \code{mod}.}
 
 \item{path}{The page to write.}
+
+\item{kind}{What a column is: \code{"cells"} (also nuclei or spots) or \code{"bulk"}. \code{"auto"} goes by the other arguments, by
+the class, and then by the values. Where both fit, it asks.}
 }
 \value{
 A data frame with a row for the input and for each correction. \code{forest_leak} and \code{neighbour_leak} run from 0,

@@ -11,7 +11,9 @@ findFactors(
   n = NULL,
   control.genes = NULL,
   scale = "auto",
-  assay.type = NULL
+  assay.type = NULL,
+  kind = "auto",
+  size.factors = NULL
 )
 }
 \arguments{
@@ -28,10 +30,17 @@ Or a formula over the sample columns, such as \code{~ condition + age}, or a mod
 
 \item{control.genes}{Genes that the protected columns don't affect: names, positions or a logical for each row.}
 
-\item{scale}{\code{"counts"} (also salmon's and RSEM's), \code{"linear"} (TPM), \code{"log"} or \code{"fraction"} (methylation betas,
-proportions). \code{"auto"} tells them apart by the values, and says which it took. The result is on the same scale.}
+\item{scale}{\code{"counts"} (also salmon's and RSEM's), \code{"linear"} (TPM), \code{"fraction"} (methylation betas, proportions)
+or \code{"log"}; \code{"log2"}, \code{"log10"} and \code{"log1p"} name the base too. \code{"auto"} goes by the class and the assay, then by
+the values, and says which it took. The result is on the same scale.}
 
 \item{assay.type}{The assay to use. The default is \code{counts} if there is one.}
+
+\item{kind}{What a column is: \code{"cells"} (also nuclei or spots) or \code{"bulk"}. \code{"auto"} goes by the other arguments, by
+the class, and then by the values. Where both fit, it asks.}
+
+\item{size.factors}{Each sample's depth, given as \code{batch} is, for counts and linear values. The default for counts
+is those of a \code{DESeqDataSet}, \code{DGEList} or \code{SingleCellExperiment} that has any. \code{FALSE} ignores them.}
 }
 \value{
 A data frame with a row per sample and a column per factor. Its attribute \code{follows} has the sample columns

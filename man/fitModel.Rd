@@ -29,7 +29,10 @@ fitModel(
   hide = FALSE,
   strength = 1,
   save.labels = NULL,
-  order = NULL
+  order = NULL,
+  kind = "auto",
+  size.factors = NULL,
+  labels = NULL
 )
 
 \method{predict}{confoundedModel}(
@@ -42,6 +45,7 @@ fitModel(
   name = "confounded",
   device = NULL,
   order = NULL,
+  size.factors = NULL,
   ...
 )
 
@@ -53,7 +57,8 @@ adaptModel(
   remove = NULL,
   assay.type = NULL,
   device = NULL,
-  order = NULL
+  order = NULL,
+  size.factors = NULL
 )
 
 saveModel(model, path)
@@ -72,7 +77,7 @@ mapped onto the others. With \code{NULL}, only \code{remove} and \code{order} ar
 \item{protect}{Columns whose effect must stay, given as \code{batch} is. Numbers are amounts, and anything else groups.
 Or a formula over the sample columns, such as \code{~ condition + age}, or a model matrix, as ComBat's \code{mod}.}
 
-\item{remove}{Continuous confounders to take out, given as \code{batch} is. One batch is then enough.}
+\item{remove}{Continuous confounders to take out, given as \code{protect} is. One batch is then enough.}
 
 \item{ref.batch}{A batch that stays as it is. The others move to it.}
 
@@ -82,10 +87,12 @@ Or a formula over the sample columns, such as \code{~ condition + age}, or a mod
 \code{learning.rate}, \code{iterations}, \code{minibatch.size}, \code{early.stopping}, \code{as.run} and \code{draw}. The defaults are the
 network as it was run; \code{supplement = TRUE} starts from the supplement's instead.}
 
-\item{scale}{\code{"counts"} (also salmon's and RSEM's), \code{"linear"} (TPM), \code{"log"} or \code{"fraction"} (methylation betas,
-proportions). \code{"auto"} tells them apart by the values, and says which it took. The result is on the same scale.}
+\item{scale}{\code{"counts"} (also salmon's and RSEM's), \code{"linear"} (TPM), \code{"fraction"} (methylation betas, proportions)
+or \code{"log"}; \code{"log2"}, \code{"log10"} and \code{"log1p"} name the base too. \code{"auto"} goes by the class and the assay, then by
+the values, and says which it took. The result is on the same scale.}
 
-\item{subset.row}{The genes that define the embedding. Every gene is corrected.}
+\item{subset.row}{The genes that define the embedding. Every gene is corrected. The default is a \code{Seurat}
+object's variable features, and else all.}
 
 \item{assay.type}{The assay to use. The default is \code{logcounts} if there is one, and else the first. In a \code{Seurat}
 object it is a layer of the default assay, \code{"data"} unless given, or another assay.}
@@ -119,6 +126,15 @@ onto it. They gain the columns \verb{<name>_predicted} and \verb{<name>_confiden
 
 \item{order}{The run order or time of bulk samples, given as \code{batch} is. Drift along it is removed inside each batch;
 one is enough. Name pooled controls with \code{replicates}.}
+
+\item{kind}{What a column is: \code{"cells"} (also nuclei or spots) or \code{"bulk"}. \code{"auto"} goes by the other arguments, by
+the class, and then by the values. Where both fit, it asks.}
+
+\item{size.factors}{Each sample's depth, given as \code{batch} is, for counts and linear values. The default for counts
+is those of a \code{DESeqDataSet}, \code{DGEList} or \code{SingleCellExperiment} that has any. \code{FALSE} ignores them.}
+
+\item{labels}{Cell types, given as \code{batch} is, which guide the alignment. They may be partly \code{NA}, partly wrong, and
+finer in one batch than in another. Each cell gains \verb{<name>_predicted} and \verb{<name>_confidence}.}
 
 \item{object, model}{A model.}
 

@@ -66,7 +66,7 @@ are left as they are.}
 \item{assay.type}{The assay to use. The default is \code{logcounts} if there is one, and else the first. In a \code{Seurat}
 object it is a layer of the default assay, \code{"data"} unless given, or another assay.}
 
-\item{device}{\code{"cpu"} or \code{"cuda"}. The default takes a GPU if there is one.}
+\item{device}{\code{"cpu"} or \code{"cuda"}. The default takes a GPU if there is one, for a large job.}
 
 \item{seed}{A seed, which gives the numbers of Python's \code{random_state}. The default is drawn from R's generator, so
 that \code{\link[=set.seed]{set.seed()}} makes the call repeatable.}

@@ -2,6 +2,7 @@
 % Please edit documentation in R/inference.R
 \name{testDifferential}
 \alias{testDifferential}
+\alias{testAbundance}
 \title{Test each gene for a difference between conditions}
 \usage{
 testDifferential(
@@ -14,7 +15,20 @@ testDifferential(
   contrast = NULL,
   subject = NULL,
   scale = "auto",
-  assay.type = NULL
+  assay.type = NULL,
+  kind = "auto",
+  size.factors = NULL
+)
+
+testAbundance(
+  x,
+  condition,
+  groupby,
+  sample,
+  batch = NULL,
+  covariates = NULL,
+  subject = NULL,
+  contrast = NULL
 )
 }
 \arguments{
@@ -22,13 +36,14 @@ testDifferential(
 \code{SingleCellExperiment} or \code{Seurat} object, with genes in rows. \code{NA} is a missing value. A data frame's text columns
 are left as they are.}
 
-\item{condition}{The column to test, given as \code{batch} is: groups, or a continuous covariate.}
+\item{condition}{The column to test, given as \code{batch} is: groups, or a continuous covariate. Three or more groups
+get one F-test. Two columns, or \code{"group:sex"}, test their interaction. A sample without a value is left out.}
 
 \item{batch}{The name of a sample column of \code{x}, or a value per sample. For several, coarsest first, give their
 names, or a data frame. Values that are named after the samples are matched by name. A sample without one is
 mapped onto the others. With \code{NULL}, only \code{remove} and \code{order} are taken out.}
 
-\item{covariates}{Further columns to adjust for, such as age, or the result of \code{\link[=findFactors]{findFactors()}}.}
+\item{covariates}{Further columns to adjust for, such as age or the result of \code{\link[=findFactors]{findFactors()}}, or a formula.}
 
 \item{sample}{For cells: the column of their donor or sample. A donor with cells in both conditions is paired.}
 
@@ -39,19 +54,31 @@ first.}
 
 \item{subject}{The column of the subject, where some gave several samples.}
 
-\item{scale}{\code{"counts"} (also salmon's and RSEM's), \code{"linear"} (TPM), \code{"log"} or \code{"fraction"} (methylation betas,
-proportions). \code{"auto"} tells them apart by the values, and says which it took. The result is on the same scale.}
+\item{scale}{\code{"counts"} (also salmon's and RSEM's), \code{"linear"} (TPM), \code{"fraction"} (methylation betas, proportions)
+or \code{"log"}; \code{"log2"}, \code{"log10"} and \code{"log1p"} name the base too. \code{"auto"} goes by the class and the assay, then by
+the values, and says which it took. The result is on the same scale.}
 
 \item{assay.type}{The assay to use. The default is \code{counts} if there is one.}
+
+\item{kind}{What a column is: \code{"cells"} (also nuclei or spots) or \code{"bulk"}. \code{"auto"} goes by the other arguments, by
+the class, and then by the values. Where both fit, it asks.}
+
+\item{size.factors}{Each sample's depth, given as \code{batch} is, for counts and linear values. The default for counts
+is those of a \code{DESeqDataSet}, \code{DGEList} or \code{SingleCellExperiment} that has any. \code{FALSE} ignores them.}
 }
 \value{
 A data frame with a row per gene, and per \code{group} if there are any: \code{gene}, \code{log2_fold_change}, \code{statistic},
-\code{p_value} and \code{q_value}. Its attribute \code{design} states the design.
+\code{p_value}, \code{q_value}, \code{standard_error}, \code{mean_expression}, and the subjects in \code{n_tested} and \code{n_reference}. Its
+attribute \code{design} states the design. \code{testAbundance()} has a row per \code{group}, with its \code{mean_share}.
 }
 \description{
-Give the raw values. The design follows from the data, and a message states it. A batch or subject that holds
-several conditions is a covariate. If each holds one condition, they are the replicates, and their samples are summed
-or averaged. Counts get a negative binomial model, and other values limma's moderated t-test.
+Give the raw values. One mixed model serves any design: subjects, specimens that were run more than once, and batches
+are random effects. Counts get precision weights, as in voom. With one variance, the statistics are limma's. A
+container's size factors count, and so do an \code{EList}'s weights.
+}
+\details{
+\code{testAbundance()} tests each cell type for a change in number, by the same model. Most types are taken to be
+unchanged, and each is compared with those.
 }
 \examples{
 data <- simulateBatches(40, 100)

@@ -106,12 +106,10 @@ def losses(fitted: Any, key: str = "confounded") -> np.ndarray:
             key, [name for name, entry in fitted.uns.items() if isinstance(entry, dict) and "losses" in entry], "fit"
         )
     curves = fitted.uns[key]["losses"] if isinstance(fitted, AnnData) else fitted.losses_
-    if not any(map(len, curves.values())):
-        raise ValueError(
-            "There are no losses: the adversary trains only on 300 or more cells, from batches that share cell types."
-        )
+    if not (curves := {name: curve for name, curve in curves.items() if len(curve)}):
+        raise ValueError("There are no losses, as the bulk model is solved in one step.")
     axes = grid(1, len(curves), 3, 2.8)[0]
     for ax, (name, curve) in zip(axes, curves.items(), strict=True):
         ax.plot(curve, linewidth=0.8)
-        ax.set(title=name, xlabel="Step" if "ae_loss" in curves else "Check", ylabel="Loss")
+        ax.set(title=name, xlabel="Step", ylabel="Log likelihood" if name == "objective" else "Loss")
     return axes

@@ -146,5 +146,5 @@ def test_odd_small_matrices_give_finite_output_of_their_kind(seed):
     fixed = model.fit_transform(values, batch=batch)
     np.testing.assert_array_equal(np.isfinite(fixed), np.isfinite(values))
     assert (values < 0).any() or not (fixed < 0).any()
-    if not np.nansum(values % 1):
+    if model.scale_ == "counts":
         np.testing.assert_array_equal(fixed, fixed.round())

@@ -26,8 +26,7 @@ def test_a_benchmark_imports(benchmark_named, name):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_the_cell_model_runs_with_each_part_switched_off(benchmark_named, cells, monkeypatch):
-    monkeypatch.setattr(settings, "STEPS", 10)
-    monkeypatch.setattr(settings, "ROUNDS", 3)
+    monkeypatch.setattr(settings, "MOST_ROUNDS", 2)
     for switch in benchmark_named("ablation").WITHOUT.values():
         with switch:
             assert np.isfinite(pc.pp.confounded(cells, copy=True).obsm["X_confounded"]).all()

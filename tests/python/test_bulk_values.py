@@ -63,9 +63,9 @@ def test_zeros_that_stay_leave_no_gap_between_the_batches():
 
 
 @pytest.mark.parametrize("cells", [20, 96])
-def test_a_small_set_of_cells_is_still_cells(cells):
+def test_a_small_set_of_cells_can_be_named_as_such(cells):
     adata = pc.datasets.simulate(cells, 300, scale="counts")
-    pc.pp.confounded(adata)
+    pc.pp.confounded(adata, kind="cells")
     assert "single cells" in adata.uns["confounded"]["diagnostics"]["composition_reason"]
     assert adata.layers["confounded"].nnz < 1.3 * adata.X.nnz
 
@@ -182,7 +182,7 @@ def test_sparse_bulk_data_may_have_replicates(container):
     assert gap(np.log1p(fixed), batch) < 0.4 * gap(np.log1p(counts), batch)
 
 
-def test_the_number_of_samples_never_chooses_the_model():
+def test_low_bulk_counts_are_corrected_at_any_number_of_samples():
     left = {}
     for size in (49, 51, 149, 151, 499, 501):
         counts, batch = low_counts(2 * size, 0.5)

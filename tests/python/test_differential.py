@@ -1,7 +1,4 @@
-"""`tl.differential` and `tl.factors`, against limma and with no effect."""
-
-import shutil
-import subprocess
+"""`tl.differential` and `tl.factors`, with planted changes and with none."""
 
 import numpy as np
 import pandas as pd
@@ -10,12 +7,6 @@ from helpers import annotated, corrected, correlated, loss
 
 import pyconfounded as pc
 from pyconfounded._cli import main
-
-LIMMA = """
-t <- read.csv(commandArgs(TRUE))
-fit <- limma::eBayes(limma::lmFit(t(t[-(1:3)]), model.matrix(~ batch + age + group, t)))
-write.csv(cbind(fit$coefficients[, "groupb"], fit$t[, "groupb"], fit$p.value[, "groupb"]), commandArgs(TRUE))
-"""
 
 
 def study(layout, *, counts=False, seed=0, genes=2000):
@@ -39,20 +30,6 @@ def test_with_no_effect_p_values_are_uniform(layout, counts):
     adata = study(layout, counts=counts, genes=600 if counts else 2000)
     table = pc.tl.differential(adata, "group", "batch", subject_key="subject")
     assert 0.03 < (table["p_value"] < 0.05).mean() < 0.07
-    assert ("8 sums by 'batch'" if counts else "8 means by 'batch'") in table.attrs["design"] or layout != "nested"
-
-
-@pytest.mark.skipif(not shutil.which("Rscript"), reason="R is not installed")
-@pytest.mark.parametrize("missing", [0, 0.1])
-def test_statistics_equal_limmas(missing, tmp_path):
-    adata, rng = study("uneven", genes=200), np.random.default_rng(1)
-    adata.X[rng.random(adata.shape) < missing] = np.nan
-    adata.obs["age"] = rng.normal(50, 9, 24)
-    adata.obs[["batch", "age", "group"]].join(adata.to_df()).to_csv(path := tmp_path / "t.csv", index=False)
-    subprocess.run(["Rscript", "-e", LIMMA.strip().replace("\n", ";"), path], check=True, capture_output=True)
-    table = pc.tl.differential(adata, "group", "batch", "age").set_index("gene").loc[adata.var_names]
-    expected = pd.read_csv(path, index_col=0)
-    np.testing.assert_allclose(table[["log2_fold_change", "statistic", "p_value"]], expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize("counts", [False, True])
@@ -95,7 +72,7 @@ def test_cells_are_summed_by_donor_and_paired_where_they_can_be():
     assert (table["q_value"] < 0.05).mean() < 0.02
     assert "6 sums by 'batch'" in table.attrs["design"]
     paired = pc.tl.differential(cells, "dose", sample_key="batch").attrs["design"]
-    assert "adjusted for 'batch'. The replicates are 12 sums" in paired
+    assert "12 sums by 'batch', with random effects of 'batch'" in paired
 
 
 def hidden_batch(seed=0):

@@ -106,5 +106,5 @@ def test_the_plot_shows_both_and_cells_are_refused(cells):
     np.testing.assert_allclose(before, np.c_[np.arange(0, 160, 8), adata.X[::8, 3]])
     assert after[:, 1].std() < before[:, 1].std() / 2
     cells.obs["order"] = np.arange(len(cells))
-    with pytest.raises(ValueError, match="is for bulk samples"):
-        corrected(cells, order="order")
+    with pytest.raises(ValueError, match="are cells, leave out `order`"):
+        corrected(cells, order="order", kind="cells")

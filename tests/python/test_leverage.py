@@ -91,7 +91,7 @@ def test_an_ordinary_design_keeps_all_its_rows(size):
     for seed in range(20):
         obs = study(np.random.default_rng(seed), size)[0].obs.reset_index(drop=True)
         design = Design(obs[["batch"]], protect=obs[["sex", "age"]], order=obs[["run"]])
-        assert len(Coding.fit(design)[1]) == size
+        assert len(Coding.fit(design, {})[1]) == size
 
 
 @pytest.mark.parametrize("role", ["remove", "protect"])

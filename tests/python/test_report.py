@@ -122,7 +122,7 @@ def test_repeated_visits_raise_few_alarms(spans):
     for shift in [0] * 20 + [4]:
         values = 2 * correlated(rng, 12)[subject] + correlated(rng, 36) + shift * rng.normal(size=(3, 80))[batch]
         adata = ad.AnnData(values, obs)
-        evidence = _report._evidence(adata, "batch", None, {}, (), cells=False, layer=None, seed=0)
+        evidence = _report._evidence(adata, "batch", None, {}, (), layer=None, seed=0)
         found.append(evidence.test.found)
         assert evidence.subject_key == "patient"
     assert sum(found[:-1]) <= 2
@@ -136,7 +136,7 @@ def test_the_stored_result_is_judged_and_equal_methods_tie(bulk, tmp_path, monke
         return pc.tl.report(bulk, "batch", "label", path=tmp_path / "r.html", **options).attrs["verdict"]
 
     assert "“a” and “b” tie" in verdict(methods={"b": "truth", "a": lambda data: data.layers["truth"]})
-    pc.pp.confounded(bulk, strength=2, random_state=7)
+    pc.pp.confounded(bulk, random_state=7)
     bulk.layers["confounded"] = np.random.default_rng(0).permuted(bulk.layers["confounded"], axis=0)
     assert "your result “confounded” harms the biology" in verdict(methods="confounded")
     assert "random_state=7" in (tmp_path / "r.html").read_text("utf-8")

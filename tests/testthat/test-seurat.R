@@ -22,3 +22,12 @@ test_that("an assay with fewer cells than its object gets its own cells' batches
   expect_identical(rownames(SeuratObject::Embeddings(fixed, "confounded.dims")), colnames(object)[some])
   expect_true(methods::validObject(fixed))
 })
+
+test_that("variable features define the embedding, and the class says that these are cells", {
+  chosen <- rownames(object)[1:40]
+  SeuratObject::VariableFeatures(object) <- chosen
+  fixed <- quietly(object, assay.type = "counts")
+  expected <- quietly(cells$values, cells$samples$batch, subset.row = chosen, output = "embedding")
+  expect_equal(SeuratObject::Embeddings(fixed, "confounded.dims"), expected, ignore_attr = TRUE)
+  expect_match(fixed@misc$confounded$diagnostics$data, "cells, since the data is of the class Seurat")
+})
