@@ -37,7 +37,7 @@ def abundance(adata: AnnData, condition: str, groupby: str, *, sample_key: str) 
     axes = _titled(in_order(types), width=max(2.4, 0.6 * len(names)), height=2.2)
     for ax, kind in zip(axes, in_order(types), strict=True):
         for at, (name, colour) in enumerate(zip(names, colours(len(names)), strict=True)):
-            own = shares.loc[name, kind]
+            own = shares[kind].loc[name]
             ax.scatter(at + np.linspace(-0.2, 0.2, len(own) + 2)[1:-1], own, 16, colour, linewidths=0, clip_on=False)
             ax.hlines(own.median(), at - 0.3, at + 0.3, "black", linewidth=1)
         ax.set_xticks(range(len(names)), [text(name, 12) for name in names])

@@ -27,6 +27,8 @@ class Evidence:
     share: Tensor  # `size` over the whole squared gap outside the axes
     gap_over_chance: Tensor  # that gap, over what chance gives
     shared_types: Tensor  # from 0 to 1: how far the types and gradients that the batch shares pin its move
+    prior: Tensor  # the variance of its move along each dimension
+    donor_share: float  # of a gap along a continuum stays in doubt, however many types are shared
     strength: float
     factors: Tensor  # x factors: loadings on effects that several batches share, as the samples of a study do
 
@@ -49,6 +51,13 @@ class Evidence:
         size += inside.square().sum(dim=1) * max(1 - 1 / strength, 0) ** 10  # a large strength doubts no gap
         excess = (shared - 1).clamp_min(0).mean(dim=1) / settings.SHARED_EXCESS
         odds = strength**2 * excess.pow(settings.SHARED_STEEPNESS)
+        shared_types = odds / (1 + odds)
+        prior = size * settings.AXIS_SHARE * (1 + 3 * shared_types) / projection.dimensions
+        are_many = float((1 - 2 * (runs.sizes / runs.sizes.sum()).square().sum()).clamp_min(0))  # 0 for two batches
+        if projection.is_embedding:
+            prior, donor_share = prior * settings.EMBEDDING_PRIOR, settings.EMBEDDING_DONOR_SHARE
+        else:
+            prior, donor_share = prior + size / projection.outside_dimensions, settings.DONOR_SHARE
         return cls(
             technical_odds=technical_odds,
             target=target,
@@ -56,7 +65,9 @@ class Evidence:
             size=size,
             share=(size / (squares + 1e-30)).clamp_max(1),
             gap_over_chance=squares / (chance + 1e-30),
-            shared_types=odds / (1 + odds),
+            shared_types=shared_types,
+            prior=prior,
+            donor_share=donor_share * are_many / max(strength, 1),
             strength=strength,
             factors=_factors(outside),
         )

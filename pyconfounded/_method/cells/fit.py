@@ -40,9 +40,8 @@ def fit_cells(study: Study) -> tuple[CellPart, list[Findings]]:
     projection = _projection(study, order, runs, main_kind)
     evidence = Evidence.of(projection, runs, strength=study.options.odds, is_reference=is_reference)
     axes, points, shift = projection.embedded(evidence.technical, runs)
-    own_share = 0 if projection.is_embedding else 1 / projection.outside_dimensions
     del projection
-    aligner = Aligner.fit(points, design, runs, evidence, shift=shift, own_share=own_share, generator=study.generator)
+    aligner = Aligner.fit(points, design, runs, evidence, shift=shift, generator=study.generator)
     aligner = aligner.guided(points, design, runs, study.labels[order], ~is_reference)
     placed = aligner(points, design, runs)
 

@@ -77,22 +77,18 @@ class Continuum:
         follows = follows.clamp(0, 0.95)
         return cls(axes, variances=variance * follows / (1 - follows))
 
-    def believed(self, prior: Tensor, shared_types: Tensor) -> Tensor:
+    def believed(self, prior: Tensor, pinned: Tensor) -> Tensor:
         """Batches x dimensions x dimensions: takes a gap to the part of it that is technical."""
-        share = prior[:, None] / (prior[:, None] + (1 - shared_types[:, None]) * self.variances + 1e-30)
+        share = prior[:, None] / (prior[:, None] + (1 - pinned[:, None]) * self.variances + 1e-30)
         return (self.axes * share[:, None]) @ self.axes.T
 
 
-def fit_mixture(
-    points: Tensor, runs: Runs, evidence: Evidence, *, own_share: float, generator: torch.Generator
-) -> tuple[Mixture, Tensor]:
-    """Also gives each batch's prior. `own_share` is that of an effect's squared size which falls on any one axis."""
-    shared_types = evidence.shared_types
-    least = evidence.size * (own_share + settings.AXIS_SHARE * (1 + 3 * shared_types) / points.shape[1])
-    mixture = _first_mixture(points, runs, evidence, least, generator)
+def fit_mixture(points: Tensor, runs: Runs, evidence: Evidence, generator: torch.Generator) -> tuple[Mixture, Tensor]:
+    """Also gives each batch's prior."""
+    shared_types, least = evidence.shared_types, evidence.prior
+    mixture = _first_mixture(points, runs, evidence, generator)
     noise = mixture.variance / settings.KERNEL_WIDTH
-    members = mixture.own_members(points, runs)
-    continuum = Continuum.of(members, mixture.centres, mixture.variance)
+    continuum = Continuum.of(mixture.own_members(points, runs), mixture.centres, mixture.variance)
     prior = least
     for pressed in (torch.ones_like(shared_types), shared_types):
         for step in range(settings.MOST_ROUNDS if least.any() else 1):
@@ -100,7 +96,7 @@ def fit_mixture(
             counts = runs.sums(members)
             means = runs.cross(members, points) / (counts[..., None] + 1e-6)
             moves = posterior_moves(means, noise / (counts + 1e-4), prior, evidence.factors, _smooth(mixture, noise))
-            mixture.moves = moves @ continuum.believed(prior, shared_types)
+            mixture.moves = moves @ continuum.believed(prior, shared_types * (1 - evidence.donor_share))
             states = points - runs.times(members, mixture.moves)
             mixture.centres = (members.T @ states + 1e-3 * mixture.centres) / (counts.sum(dim=0)[:, None] + 1e-3)
             # A wider prior allows larger moves, which widen it again, so it needs shared types more than a move does.
@@ -110,10 +106,9 @@ def fit_mixture(
     return mixture, prior
 
 
-def _first_mixture(
-    points: Tensor, runs: Runs, evidence: Evidence, prior: Tensor, generator: torch.Generator
-) -> Mixture:
+def _first_mixture(points: Tensor, runs: Runs, evidence: Evidence, generator: torch.Generator) -> Mixture:
     """From k-means, once each batch has made a part of the way to its target's mean and covariance."""
+    prior = evidence.prior
     composition = settings.COMPOSITION_GAP * runs.centred(points).square().mean(dim=0)
     shifts = evidence.target.contrast @ runs.means(points) * prior[:, None] / (prior[:, None] + composition + 1e-30)
     share = settings.FIRST_STRETCH * evidence.shared_types * (prior > 0)

@@ -69,6 +69,11 @@ class Projection:
         )
 
     @property
+    def dimensions(self) -> int:
+        """Of the state."""
+        return len(self.genes) if self.is_embedding else self.axes.shape[1] + self.spare_axes.shape[1]
+
+    @property
     def outside_dimensions(self) -> int:
         return max(len(self.genes) - self.axes.shape[1], 1)
 
@@ -86,9 +91,8 @@ class Projection:
         span = torch.linalg.qr(torch.cat([self.axes, self.spare_axes, gap_axes], dim=1)).Q
         within = product(self.within, span)
         points = (within + runs.own((means - technical) @ span)).double()
-        rank = self.axes.shape[1] + self.spare_axes.shape[1]
         axes = signed(span @ torch.linalg.eigh(points.T.cov().view(span.shape[1], -1)).eigenvectors.flip(1).float())
-        axes = axes[:, :rank]
+        axes = axes[:, : self.dimensions]
         basis = Basis(self.genes, self.centre, axes=axes / self.scale[:, None])
         return basis, within @ (span.T @ axes) + runs.own(means @ axes), technical @ axes
 

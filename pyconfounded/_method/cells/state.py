@@ -56,12 +56,11 @@ class Aligner:
         evidence: Evidence,
         *,
         shift: Tensor,
-        own_share: float,
         generator: torch.Generator,
     ) -> "Aligner":
         kept_slopes, removed_slopes = _slopes(points, design, runs, generator)
         states = points - runs.own(shift) - _kept_effect(design, kept_slopes) - design.removed @ removed_slopes
-        mixture, prior = fit_mixture(states, runs, evidence, own_share=own_share, generator=generator)
+        mixture, prior = fit_mixture(states, runs, evidence, generator)
         self = cls(shift, kept_slopes, removed_slopes, mixture, stretch=shift[:, :, None] * shift[:, None] * 0)
         weight = evidence.shared_types * prior / (prior + mixture.variance * settings.SLIGHT_MOVE)
         if not weight.any():

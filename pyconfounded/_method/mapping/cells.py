@@ -162,10 +162,7 @@ class CellReference:
         points -= kept
         points[len(known) :] -= design.removed @ removed_slopes
         plain = DesignMatrix.empty(len(points), points.device)
-        own_share = 1 / projection.outside_dimensions
-        aligner = Aligner.fit(
-            points, plain, runs, evidence, shift=shift, own_share=own_share, generator=study.generator
-        )
+        aligner = Aligner.fit(points, plain, runs, evidence, shift=shift, generator=study.generator)
         placed = aligner(points, plain, runs)
 
         own, _ = coverage(placed.members, runs, evidence.target)
