@@ -43,9 +43,17 @@
   is.character(given) && length(given) != ncol(values) && (length(given) == 1 || any(given %in% names(table)))
 }
 
+.checkNoSurvival <- function(given, role) {
+  if (any(vapply(c(list(given), if (is.list(given)) given), inherits, TRUE, "Surv"))) {
+    .abort("`", role, "` holds survival times, which are censored. Give a plain column, such as death by five years.")
+  }
+  given
+}
+
 # `given` is the names of sample columns of `x`, a formula, a model matrix, a vector, or a data frame or list.
 .columns <- function(x, values, given, role) {
   table <- .sampleTable(x, values)
+  .checkNoSurvival(given, role)
   if (inherits(given, "formula")) given <- .ofFormula(given, table, role)
   if (is.matrix(given) && is.numeric(given)) given <- .ofModelMatrix(given, role)
   if (.namesColumns(given, table, values)) {
@@ -56,7 +64,7 @@
         if (length(table)) paste0(", or one of: ", toString(names(table), 200)), "."
       )
     }
-    return(table[given])
+    return(.checkNoSurvival(table[given], role))
   }
   structure(lapply(.asNamedList(given, role), .perSample, role, values), formula = attr(given, "formula"))
 }

@@ -2,7 +2,8 @@
 #'
 #' `lassoStudy()` predicts binary labels from expression by L1 logistic regression, with each optimizer over a grid of
 #' penalties. Each fold's training part is split 2:1, and the smaller part, the holdout, makes every choice.
-#' `lassoSummary()` averages over the splits. `lassoModel()` refits the best choice on all labelled samples.
+#' `lassoSummary()` averages over the splits. `lassoModel()` refits the best choice on all labelled samples,
+#' with its correction inside it. `predict()` applies that model, and [saveModel()] and [loadModel()] store it.
 #'
 #' @inheritParams confounded
 #' @param label One or more binary columns, given as `batch` is in [confounded()]. `NA` is unknown.
@@ -18,11 +19,14 @@
 #' @param path A folder that keeps results as they finish. The same call, with the same seed, resumes.
 #' @param results What `lassoStudy()` returned.
 #' @param target,optimizer Which label, if there are several, and which optimizer. The default is the best.
+#' @param object What `lassoModel()` returned.
+#' @param ... Must be empty.
 #' @param newdata Samples to predict, of any class that `x` may have.
-#' @param new.columns A data frame with the study's groups and covariates for `newdata`, if that doesn't hold them.
+#' @param new.columns A data frame with the study's groups, covariates and batch for `newdata`, if that lacks them.
 #' @return `lassoStudy()` returns a data frame with a row per target, optimizer, split and penalty, and `lassoSummary()`
 #'   one per target and optimizer. `lassoModel()` returns a list with `coefficients`, per standard deviation, and
-#'   `predictions`: each new sample's chance of being positive, were the classes equally common.
+#'   with `newdata` its `predictions`. Those, and what `predict()` returns, are each sample's chance of being positive,
+#'   were the classes equally common.
 #' @examples
 #' data <- simulateBatches(90, 50)
 #' results <- lassoStudy(data$values, data$values[1, ] > median(data$values[1, ]), optimizers = "liblinear")
@@ -61,16 +65,32 @@ lassoModel <- function(x, results, target = NULL, optimizer = NULL, newdata = NU
   if (is.null(study)) .abort("`results` has lost its settings. Use the data frame as lassoStudy() returned it.")
   values <- .values(x, study$assay.type)
   if (!identical(colnames(values), study$samples)) .abort("`x` must have the samples of the study, in their order.")
-  new <- NULL
-  if (!is.null(newdata)) {
-    unseen <- .values(newdata, if (.isContainer(newdata)) study$assay.type)
-    columns <- c(.columns(newdata, unseen, new.columns, "new.columns"), .sampleTable(newdata, unseen))
-    new <- .dataToPython(unseen, columns[intersect(names(study$design$columns), names(columns))])
-  }
-  model <- .call("lasso_model",
+  path <- withr::local_tempfile()
+  facts <- .call("lasso_model",
     data = .dataToPython(values, study$design$columns), results = .columnsToPython(results),
-    settings = study$settings, new = new, target = target, optimizer = optimizer, device = device
+    settings = study$settings, path = path, target = target, optimizer = optimizer, device = device
   )
-  if (!is.null(newdata)) names(model$predictions) <- colnames(unseen)
+  model <- .model(path, c(facts, list(assay.type = study$assay.type)))
+  if (!is.null(newdata)) model$predictions <- predict(model, newdata, new.columns)
   model
+}
+
+#' @rdname lassoStudy
+#' @export
+predict.confoundedLasso <- function(object, newdata, new.columns = NULL, assay.type = NULL, ...) {
+  rlang::check_dots_empty()
+  values <- .values(newdata, assay.type %||% if (.isContainer(newdata)) object$assay.type)
+  columns <- c(.columns(newdata, values, new.columns, "new.columns"), .sampleTable(newdata, values))
+  data <- .dataToPython(values, columns[intersect(unlist(object$needs), names(columns))])
+  path <- .modelFile(object, "confoundedLasso")
+  stats::setNames(.call("chances", data = data, path = path), colnames(values))
+}
+
+#' @rdname lassoStudy
+#' @method print confoundedLasso
+#' @export
+print.confoundedLasso <- function(x, ...) {
+  used <- sum(x$coefficients$coefficient != 0)
+  cat(sprintf("A LASSO model of '%s' by %s: penalty %.3g, %d non-zero.\n", x$target, x$optimizer, x$penalty, used))
+  invisible(x)
 }

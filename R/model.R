@@ -1,11 +1,12 @@
 # A model is the bytes of the file that Python reads too, so it survives saveRDS().
 
 .model <- function(path, facts) {
-  structure(c(facts, list(file = readBin(path, "raw", file.size(path)))), class = "confoundedModel")
+  class <- if (is.null(facts$coefficients)) "confoundedModel" else "confoundedLasso"
+  structure(c(facts, list(file = readBin(path, "raw", file.size(path)))), class = class)
 }
 
-.modelFile <- function(model, frame = parent.frame()) {
-  if (!inherits(model, "confoundedModel")) .abort("Give a model from fitModel() or loadModel().")
+.modelFile <- function(model, class = "confoundedModel", frame = parent.frame()) {
+  if (!inherits(model, class)) .abort("Give a model from fitModel() or loadModel().")
   path <- withr::local_tempfile(.local_envir = frame)
   writeBin(model$file, path)
   path
@@ -48,7 +49,7 @@
 #' batch of one sample isn't learnt: `predict()` maps it each time.
 #'
 #' @inheritParams confounded
-#' @param object,model A model.
+#' @param object,model A model. `saveModel()` also takes one from [lassoModel()].
 #' @param newdata Data of any class that `x` may have. Genes are matched by name.
 #' @param path A file.
 #' @param ... Must be empty.
@@ -108,7 +109,7 @@ adaptModel <- function(model, newdata, batch = NULL, protect = NULL, remove = NU
 #' @rdname fitModel
 #' @export
 saveModel <- function(model, path) {
-  own <- .modelFile(model)
+  own <- .modelFile(model, c("confoundedModel", "confoundedLasso"))
   .call("load", path = own, copy_to = .path(path))
   invisible(path)
 }

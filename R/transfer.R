@@ -1,4 +1,4 @@
-# What Python needs of a corrected container: its values, and what the correction `name` added.
+# What Python needs of a corrected container: what the correction `name` added.
 .mapped <- function(x, name, assay.type, columns = list()) {
   seurat <- methods::is(x, "Seurat")
   if (!seurat && !methods::is(x, "SingleCellExperiment")) {
@@ -7,11 +7,7 @@
   values <- .values(x, assay.type)
   points <- .embedding(x, if (seurat) paste0(name, ".dims") else name)
   columns$confounded_support <- .sampleTable(x, values)[[paste0(name, "_support")]]
-  .dataToPython(
-    values, columns,
-    corrected = .corrected(x, values, if (name %in% .assayNames(x)) list(confounded = .values(x, name)) else list()),
-    embeddings = list(X_confounded = .pointsOf(points, values, name))
-  )
+  .dataToPython(values[1, , drop = FALSE], columns, embeddings = list(X_confounded = .pointsOf(points, values, name)))
 }
 
 .record <- function(x, name) if (methods::is(x, "Seurat")) x@misc[[name]] else S4Vectors::metadata(x)[[name]]
@@ -47,15 +43,15 @@
 
 #' Carry labels from a reference to mapped samples
 #'
-#' Each sample of `query` is labelled by a vote of its 15 nearest neighbours in `reference`.
+#' Each sample of `query` is labelled from those of `reference`, as by a model that was saved with labels.
 #'
 #' @inheritParams confounded
 #' @param query A `SingleCellExperiment` or `Seurat` object that `confounded(query, model = ...)` mapped.
 #' @param reference The corrected object that the model was fitted on.
 #' @param label The name of the reference's sample column that holds the labels.
 #' @param name The name that both corrections are stored under.
-#' @return `query`, with the columns `<label>_predicted` and `<label>_confidence`. The confidence runs from 0 to 1. It
-#'   is low where the vote is split, and for a type that the reference lacks.
+#' @return `query`, with the columns `<label>_predicted` and `<label>_confidence`. The confidence is the chance that
+#'   the label is right. It is low for a type that the reference lacks, too.
 #' @examples
 #' data <- simulateBatches(90, 100, batches = 3)
 #' cells <- SingleCellExperiment::SingleCellExperiment(list(logcounts = data$values), colData = data$samples)
@@ -65,12 +61,15 @@
 #' @export
 transferLabels <- function(query, reference, label = "label", name = "confounded", assay.type = NULL) {
   mapped <- .mapped(query, name, assay.type)
-  record <- .record(query, name)
-  .checkSpace(record, .record(reference, name))
-  columns <- .columns(reference, .values(reference, assay.type), label, "label")
+  record <- .record(reference, name)
+  .checkSpace(.record(query, name), record)
+  values <- .values(reference, assay.type)
+  columns <- .columns(reference, values, label, "label")
+  table <- .sampleTable(reference, values)
+  batch <- table[intersect(unlist(record$params$batch_key), names(table))]
   result <- .call("transfer",
-    query = mapped, reference = .mapped(reference, name, assay.type, columns),
-    label_key = .single(names(columns), "label"), scale = record$params$scale
+    query = mapped, reference = .mapped(reference, name, assay.type, c(columns, batch)),
+    label_key = .single(names(columns), "label"), batch_key = as.list(names(batch))
   )
   .withSampleColumns(query, result, unlist(mapped$samples))
 }

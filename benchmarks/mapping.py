@@ -1,4 +1,4 @@
-"""Map each technology, cell type, platform and patient onto a reference that lacks it, beside Harmony and ComBat."""
+"""Map a batch, a cell type, a platform and a patient onto a reference that lacks it, beside Harmony and ComBat."""
 
 import tempfile
 from pathlib import Path
@@ -16,54 +16,39 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import pyconfounded as pc
 
+COHORTS = ("covid_3batches", "kang_8donors", "pbmc_3chem", "panc8_1k", "islets_2species")
 
-def mapped(reference: AnnData, query: AnnData, **options: str) -> dict[str, pd.DataFrame]:
-    """The labels of the model by itself, and those of a vote in the reference."""
-    reference, query = reference.copy(), query.copy()
+
+def mapped(reference: AnnData, query: AnnData) -> pd.DataFrame:
+    """The query's obs, with the model's labels."""
     with tempfile.TemporaryDirectory() as folder:
-        pc.pp.confounded(reference, save_model=(model := Path(folder) / "model"), save_labels="label", **options)
-        pc.pp.confounded(query, model=model)
-    own = query.obs.copy()
-    pc.tl.transfer_labels(query, reference, "label")
-    return {
-        way: obs.assign(right=obs["label_predicted"].astype(str) == obs["label"].astype(str))
-        for way, obs in {"model": own, "vote": query.obs}.items()
-    }
+        model = Path(folder) / "model"
+        pc.pp.confounded(reference.copy(), save_model=model, save_labels="label", output="embedding")
+        obs = pc.pp.confounded(query, model=model, output="embedding", copy=True).obs
+    return obs.assign(right=obs["label_predicted"].astype(str) == obs["label"].astype(str))
 
 
-def technologies() -> None:
-    adata, rows, queries = public.logs("panc8_1k"), {}, []
-    joint, label = methods.correct(methods.harmony, adata).embedding, adata.obs["label"]
-    most = np.random.default_rng(0).random(adata.n_vars) < 0.7
-    for name in adata.obs["batch"].unique():
-        own = adata.obs["batch"] == name
-        queries.append(mapped(adata[~own], adata[own]))
-        results = [*queries[-1].values(), *mapped(adata[~own], adata[own, most]).values()]
-        peer = KNeighborsClassifier(15).fit(joint[~own], label[~own]).score(joint[own], label[own])
-        rows[name] = [peer, *(obs["right"].mean() for obs in results)]
-    table = pd.DataFrame(rows, ["Harmony, on all data", "Model", "Vote", "Model, 30% missing", "Vote, 30% missing"])
-    show(table.assign(mean=table.mean(axis=1)))
-    for way in queries[0]:
-        obs = pd.concat([results[way] for results in queries])
-        sure = obs[obs["label_confidence"] > 0.9]
-        print(f"{way}: {len(sure) / len(obs):.0%} are over 0.9, and {sure['right'].mean():.3f} of those right")
-
-
-def species() -> None:
-    adata = public.cohort("islets_2species")
-    is_mouse = adata.obs["species"] == "mouse"
-    for way, obs in mapped(adata[~is_mouse], adata[is_mouse], mask_var="highly_variable").items():
-        print(f"Mouse islets on human ones, by {way}: {obs['right'].mean():.3f}")
-
-
-def new_types() -> None:
-    for name in ("panc8_1k", "pbmc_3chem", "kang_ctrl_stim"):
-        adata = public.logs(name)
-        own, found = adata.obs["batch"] == adata.obs["batch"].value_counts().index[1], []
-        for kind in adata.obs["label"].value_counts().index[:4]:
-            results = mapped(adata[~own & (adata.obs["label"] != kind)], adata[own])
-            found.append([roc_auc_score(obs["label"] == kind, -obs["label_confidence"]) for obs in results.values()])
-        print(f"{name}: AUROC for a type that the reference lacks, by model and vote", np.mean(found, 0).round(2))
+def cohorts() -> None:
+    """The second largest batch is left out. Then so is, from the reference, each type that has 20 cells in that one."""
+    rows, areas = {}, []
+    for name in COHORTS:
+        adata = public.quick(name)
+        label, joint = adata.obs["label"], methods.correct(methods.harmony, adata).embedding
+        own = adata.obs["batch"] == adata.obs["batch"].value_counts().index[1]
+        obs, sizes = mapped(adata[~own], adata[own]), label[own].value_counts()
+        found = [
+            roc_auc_score(label[own] == kind, -mapped(adata[~own & (label != kind)], adata[own])["label_confidence"])
+            for kind in sizes.index[sizes >= 20]
+        ]
+        areas += found
+        rows[name] = {
+            "Harmony and a vote": KNeighborsClassifier(15).fit(joint[~own], label[~own]).score(joint[own], label[own]),
+            "accuracy": obs["right"].mean(),
+            "confidence": obs["label_confidence"].mean(),
+            "AUC for a new type": np.median(found),
+        }
+    show(pd.DataFrame(rows).T, ".2f")
+    print(f"The median AUC of all {len(areas)} types: {np.median(areas):.2f}")
 
 
 def cell_lines() -> None:
@@ -126,4 +111,4 @@ def patients() -> None:
 
 
 if __name__ == "__main__":
-    run(technologies, species, new_types, cell_lines, platforms, patients)
+    run(cohorts, cell_lines, platforms, patients)

@@ -38,6 +38,14 @@ def cohort(name: str) -> ad.AnnData:
     return adata
 
 
+def quick(name: str) -> ad.AnnData:
+    """At most 6,000 cells, and their variable genes."""
+    adata = cohort(name) if stored(name).n_vars > VARIABLE_GENES else logs(name)
+    cells = np.sort(np.random.default_rng(0).permutation(adata.n_obs)[:6000])
+    adata = adata[cells, adata.var.get("highly_variable", slice(None))]
+    return ad.AnnData(adata.X.copy(), adata.obs[["batch", "label"]].copy(), adata.var[[]])
+
+
 @cache
 def labelled_counts(name: str) -> tuple[sp.csr_matrix, np.ndarray]:
     """The counts of at most 1,500 genes that most cells detect, and the cell types."""

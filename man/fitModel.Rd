@@ -136,7 +136,7 @@ is those of a \code{DESeqDataSet}, \code{DGEList} or \code{SingleCellExperiment}
 \item{labels}{Cell types, given as \code{batch} is, which guide the alignment. They may be partly \code{NA}, partly wrong, and
 finer in one batch than in another. Each cell gains \verb{<name>_predicted} and \verb{<name>_confidence}.}
 
-\item{object, model}{A model.}
+\item{object, model}{A model. \code{saveModel()} also takes one from \code{\link[=lassoModel]{lassoModel()}}.}
 
 \item{newdata}{Data of any class that \code{x} may have. Genes are matched by name.}
 

@@ -4,6 +4,8 @@
 \alias{lassoStudy}
 \alias{lassoSummary}
 \alias{lassoModel}
+\alias{predict.confoundedLasso}
+\alias{print.confoundedLasso}
 \title{Compare LASSO optimizers}
 \usage{
 lassoStudy(
@@ -36,6 +38,10 @@ lassoModel(
   new.columns = NULL,
   device = NULL
 )
+
+\method{predict}{confoundedLasso}(object, newdata, new.columns = NULL, assay.type = NULL, ...)
+
+\method{print}{confoundedLasso}(x, ...)
 }
 \arguments{
 \item{x}{A matrix, data frame, \code{dgCMatrix}, \code{DGEList}, \code{EList}, \code{ExpressionSet}, \code{SummarizedExperiment},
@@ -77,17 +83,23 @@ that \code{\link[=set.seed]{set.seed()}} makes the call repeatable.}
 
 \item{newdata}{Samples to predict, of any class that \code{x} may have.}
 
-\item{new.columns}{A data frame with the study's groups and covariates for \code{newdata}, if that doesn't hold them.}
+\item{new.columns}{A data frame with the study's groups, covariates and batch for \code{newdata}, if that lacks them.}
+
+\item{object}{What \code{lassoModel()} returned.}
+
+\item{...}{Must be empty.}
 }
 \value{
 \code{lassoStudy()} returns a data frame with a row per target, optimizer, split and penalty, and \code{lassoSummary()}
 one per target and optimizer. \code{lassoModel()} returns a list with \code{coefficients}, per standard deviation, and
-\code{predictions}: each new sample's chance of being positive, were the classes equally common.
+with \code{newdata} its \code{predictions}. Those, and what \code{predict()} returns, are each sample's chance of being positive,
+were the classes equally common.
 }
 \description{
 \code{lassoStudy()} predicts binary labels from expression by L1 logistic regression, with each optimizer over a grid of
 penalties. Each fold's training part is split 2:1, and the smaller part, the holdout, makes every choice.
-\code{lassoSummary()} averages over the splits. \code{lassoModel()} refits the best choice on all labelled samples.
+\code{lassoSummary()} averages over the splits. \code{lassoModel()} refits the best choice on all labelled samples,
+with its correction inside it. \code{predict()} applies that model, and \code{\link[=saveModel]{saveModel()}} and \code{\link[=loadModel]{loadModel()}} store it.
 }
 \examples{
 data <- simulateBatches(90, 50)

@@ -25,11 +25,11 @@ transferLabels(
 object it is a layer of the default assay, \code{"data"} unless given, or another assay.}
 }
 \value{
-\code{query}, with the columns \verb{<label>_predicted} and \verb{<label>_confidence}. The confidence runs from 0 to 1. It
-is low where the vote is split, and for a type that the reference lacks.
+\code{query}, with the columns \verb{<label>_predicted} and \verb{<label>_confidence}. The confidence is the chance that
+the label is right. It is low for a type that the reference lacks, too.
 }
 \description{
-Each sample of \code{query} is labelled by a vote of its 15 nearest neighbours in \code{reference}.
+Each sample of \code{query} is labelled from those of \code{reference}, as by a model that was saved with labels.
 }
 \examples{
 data <- simulateBatches(90, 100, batches = 3)

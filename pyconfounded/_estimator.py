@@ -255,7 +255,10 @@ class Confounded(Declared, TransformerMixin, BaseEstimator):
     @classmethod
     def load(cls, path: PathLike, *, device: str | torch.device | None = None) -> Self:
         """Read a model that `save` wrote, on any device."""
-        correction = Correction.load(path)
+        return cls._of(Correction.load(path), device)
+
+    @classmethod
+    def _of(cls, correction: Correction, device: str | torch.device | None = None) -> Self:
         return cls(**correction.options.stored, device=device)._adopt(correction)
 
 

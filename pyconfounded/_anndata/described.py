@@ -12,7 +12,7 @@ from .inputs import matrix_of, source_of
 
 def claims_of(adata: AnnData, layer: str | None) -> list[Claim]:
     source = source_of(adata)
-    claims = [Claim(f"the data is {source['name']}", source.get("kind", "auto"))] if source else []
+    claims = [Claim(f"the data is {source['name']}", source.get("kind", "auto"), is_of_class=True)] if source else []
     if layer is not None:
         return [*claims, Claim("the layer is called so", scale="counts")] if layer == "counts" else claims
     if isinstance(logged := adata.uns.get("log1p"), dict):

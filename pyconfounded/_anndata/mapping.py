@@ -41,7 +41,7 @@ def design_for(correction: Correction, adata: AnnData, options: Options) -> Desi
     roles = {role: as_names(getattr(options, role)) or fitted[role] for role in ("protect", "remove", "order")}
     sizes = [options.size_factors] if options.size_factors else sizes_for(correction, adata)
     batch_key = fitted["batch"] if is_default else options.batch_key
-    return design_of(adata, batch_key, **roles, size_factors=sizes, to_correct=True)
+    return design_of(adata, batch_key, **roles, size_factors=sizes, labels=options.labels, to_correct=True)
 
 
 def sizes_for(correction: Correction, adata: AnnData) -> list[str]:

@@ -14,13 +14,15 @@ from .._apply.job import Job
 from .._apply.output import Output
 from .._correction.correction import Correction
 from .._correction.data import Data
-from .._correction.labelling import label_columns
+from .._correction.labelling import label_columns, labelled_rows, labeller_of
 from .._data.sampling import covering_sample
 from .._design.design import Design
 from .._io import stores
 from .._matrix.lazy import is_dask
 from .._matrix.memory import check_memory
 from .._matrix.values import same_format
+from .._method.labels import Labeller
+from .._options.options import Options
 from .._runtime.files import PathLike, atomic, check_apart
 from .._runtime.messages import log, require
 from .._runtime.spelling import arg
@@ -70,9 +72,9 @@ class Task:
     def genes(self) -> bool:
         return self.output == "both" and self.use_rep is None
 
-    def mapped(self, correction: Correction, device: Any, composition: str = "auto") -> Correction:
+    def mapped(self, correction: Correction, device: Any, asked: Options | None = None) -> Correction:
         """The stored correction, made ready for this data."""
-        correction, self.data = correction.ready_for(self.data, device, composition)
+        correction, self.data = correction.ready_for(self.data, device, asked or Options())
         self.is_mapped = True
         return correction
 
@@ -112,13 +114,23 @@ class Task:
     def _annotations(self, job: Job, output: Output) -> tuple[pd.DataFrame, pd.DataFrame]:
         """obs and var, with how well each sample is supported and how far each gene moved."""
         obs, var = self.adata.obs.assign(**{f"{self.key}_support": output.support}), self.adata.var.copy()
-        if self.is_mapped or self.design.labels.shape[1]:
-            support = output.support if self.is_mapped else np.ones_like(output.support)
-            obs = with_predictions(obs, label_columns(job, output.embedding, support))
+        for labeller in self._labellers(job, output.embedding):
+            support = output.support if self.is_mapped else np.ones(len(obs))
+            obs = with_predictions(obs, label_columns(labeller, output.embedding, support))
         if self.genes:
             skipped = job.match.to_data(job.model.skipped.cpu().numpy()[None], np.ones((1, len(var)), bool))[0]
             var[f"{self.key}_change"], var[f"{self.key}_skipped"] = np.sqrt(output.change / len(obs)), skipped
         return obs, var
+
+    def _labellers(self, job: Job, embedding: np.ndarray) -> list[Labeller]:
+        """The model's; and one for a query's own labels, if their column has another name."""
+        saved = getattr(job.model, "labeller", None)
+        found = [saved] if saved and (self.is_mapped or self.design.labels.shape[1]) else []
+        for name, column in self.design.labels.items():
+            if not saved or saved.name != str(name):
+                rows = labelled_rows(column)
+                found.append(labeller_of(column.iloc[rows], embedding[rows], self.design[rows].combined()))
+        return found
 
     def _entry(self, correction: Correction, job: Job, more: dict[str, Any]) -> dict[str, Any]:
         options, model = correction.options, correction.model

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from contextlib import ExitStack
+from pathlib import Path
 
 from .._anndata.inputs import design_of
 from .._anndata.mapping import sizes_for
@@ -10,10 +11,28 @@ from .._correction.correction import Correction
 from .._design.columns import as_names
 from .._design.design import NO_KEY
 from .._runtime.files import atomic, check_apart
+from .._store.file import is_lasso
+from ..tl import LassoModel
 from . import files
 
 
+def _predict(args: Namespace) -> None:
+    output = args.output or Path("predictions.csv")
+    files.check_results([output], [args.input, args.samples, args.model])
+    model = LassoModel.load(args.model)
+    if args.batch:
+        model._columns["batch_key"] = args.batch[: len(model._columns["batch_key"])]
+    model._columns["layer"] = as_names(args.layer) or model._columns["layer"]
+    source = files.load(args, model.columns)
+    for name, spelt in zip(model.columns, files.columns(source, model.columns), strict=True):
+        source.adata.obs[name] = source.adata.obs[spelt]
+    files.write_results(model.predict(source.adata).rename_axis("sample").reset_index(), output)
+
+
 def run(args: Namespace) -> None:
+    if is_lasso(args.model):
+        _predict(args)
+        return
     output = files.output_of(args)
     check_apart([output], [args.input, args.samples, args.model])
     correction = Correction.load(args.model)

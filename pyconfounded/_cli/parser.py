@@ -24,7 +24,7 @@ EXAMPLES = {
     ],
     "abundance": ["abundance cells.h5ad --condition disease --sample donor --groupby cell_type --plot shares.png"],
     "label": ["label query_confounded.h5ad fixed.zarr --label cell_type -o labels.csv"],
-    "apply": ["apply atlas.model more.h5ad -o fixed.zarr --workers 4"],
+    "apply": ["apply atlas.model more.h5ad -o fixed.zarr --workers 4", "apply tp53.model cohort.tsv -o chances.csv"],
     "report": ["report counts.tsv --samples sheet.csv -b run --label tissue -o report.html"],
     "study": ["study expression.tsv --samples labels.csv --label TP53 --stratify cancer_type -o tp53"],
 }
@@ -127,7 +127,7 @@ def _correct(parser: argparse.ArgumentParser) -> None:
 
 def _apply(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", type=Path, help="saved by `confounded correct --save-model`, Python or R")
+    add("model", type=Path, help="saved by --save-model, Python or R")
     _input(parser)
     add("-o", "--output", type=Path, help="default: <name>_confounded, in the input's format")
     _list(parser, "-b", "--batch", help="default: the columns that the model was fitted with")
@@ -212,6 +212,7 @@ def _study(parser: argparse.ArgumentParser) -> None:
     add("-b", "--batch", metavar="COLUMN", help="the batch, for the next two")
     add("--correct", choices=["confounded", "combat"], help="correct the batches inside each training fold")
     add("--hold-out", metavar="COLUMN", help="test on each group of this column in turn, instead of on folds")
+    add("--save-model", type=Path, metavar="FILE", help="the best predictor, for `confounded apply`")
     add("--folds", type=_positive, default=4)
     add("--repeats", type=_positive, default=2, help="seeds of the split (default: 2)")
     add("--jobs", type=_positive, help="fits at a time (default: one per core)")
@@ -226,7 +227,7 @@ def _demo(parser: argparse.ArgumentParser) -> None:
 COMMANDS = {
     "demo": (_demo, "correct an embedded real example, and draw it before and after"),
     "correct": (_correct, "remove batch effects from a file"),
-    "apply": (_apply, "correct a file with a saved model"),
+    "apply": (_apply, "correct a file with a saved model, or predict with a LASSO one"),
     "factors": (_factors, "find unknown batches, and add them to the sample sheet"),
     "differential": (_differential, "test each gene for a difference between conditions"),
     "abundance": (_abundance, "test each cell type for a change in number"),

@@ -14,6 +14,9 @@ OUTPUTS = ("results.csv", "summary.csv", "coefficients.csv")
 def run(args: Namespace) -> None:
     if args.output.is_dir():
         check_apart([args.output / name for name in OUTPUTS], [args.input, args.samples])
+    check_apart([args.save_model], [args.input, args.samples])
+    if args.save_model and len(args.label) > 1:
+        raise ValueError("--save-model takes one --label. Run the study again with that one alone: it resumes.")
     source = files.load(args, [*args.label, *args.covariates, args.stratify, args.batch, args.hold_out])
     results = tl.lasso_study(
         source.adata,
@@ -36,6 +39,8 @@ def run(args: Namespace) -> None:
     summary, used = tl.lasso_summary(results), []
     for target in results["target"].unique():
         model = tl.lasso_model(source.adata, results, target=target, device=args.device)
+        if args.save_model:
+            model.save(args.save_model)
         slopes = model.coefficients[model.coefficients != 0].sort_values(key=abs, ascending=False)
         used.append(slopes.rename_axis("feature").reset_index().assign(target=target, optimizer=model.optimizer))
     for name, table in zip(OUTPUTS, (results, summary, pd.concat(used)), strict=True):

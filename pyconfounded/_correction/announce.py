@@ -123,6 +123,10 @@ def announce_left_out(data: Data, fitted: np.ndarray, coding: Coding) -> None:
 def announce_adapted(fit: Fit, names: list[str], genes: list[str]) -> None:
     outcome = "and moved them to the reference" if fit.corrects else "and found no effect to remove"
     log.info(f"Learnt the batches {listed(names)}, {outcome}.")
+    if new := [f"{each.share:.0%} with {listed(genes[at] for at in each.markers)}" for each in fit.findings[0].split]:
+        log.info(
+            f"Some cells seem to be of a type that the reference lacks, so their support is low: {'; '.join(new)}."
+        )
     _warn_of_what_stays(fit, np.array(names)[~fit.findings[0].linked.cpu().numpy()].tolist(), genes)
 
 

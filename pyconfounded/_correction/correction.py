@@ -14,7 +14,7 @@ from .._design.design import Design
 from .._matrix.genes import GeneMatch
 from .._method.model import ResidualModel
 from .._model import Fit
-from .._options.options import Options, check_choices
+from .._options.options import Options
 from .._paper.model import PaperModel
 from .._runtime.devices import choose_device, plain_torch, to_device
 from .._runtime.files import PathLike
@@ -26,7 +26,7 @@ from .announce import announce, announce_adapted, warn_of_values
 from .data import Data
 from .diagnostics import diagnose, diagnose_mapped, space_of
 from .fitting import fit_model
-from .labelling import labeller_of
+from .labelling import labelled_rows, labeller_of
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Correction:
         choice, match = data.device(device), self.match(data)
         model = self._model_on(choice())
         if isinstance(model, ResidualModel) and len(rows := model.unknown(data.design)):
-            model, _ = mapping.learnt(model, data, rows, match, choice, "auto", is_kept=False)
+            model, _ = mapping.learnt(model, data, rows, match, choice, Options(), is_kept=False)
             log.info(f"Mapped the single samples of {listed(data.design[rows].combined())} onto the other batches.")
         return Job(model, data.matrix, data.design, match, genes, choice)
 
@@ -80,7 +80,7 @@ class Correction:
 
     @plain_torch()
     def ready_for(
-        self, data: Data, device: Any, composition: str = "auto", *, lazy: bool = False
+        self, data: Data, device: Any, asked: Options | None = None, *, lazy: bool = False
     ) -> tuple["Correction", Data]:
         """With new batches learnt, also those that only share a known one's name, which the data then has renamed.
 
@@ -94,13 +94,19 @@ class Correction:
                 "as new. Give new batches new names."
             )
             data = mapping.renamed(self.model, data, names)
+        if len(beyond := np.flatnonzero(self.model.coding.is_beyond(data.design))):
+            columns = self.model.columns["protect"] + self.model.columns["remove"]
+            (log.info if asked is None else warn)(  # a Pipeline's folds nearly always have such a sample
+                f"In {listed(columns)}, {listed(data.names(beyond))} lie beyond what the model was fitted on, so their "
+                "effect there is unknown. Check their values, or fit again with such samples."
+            )
         known = data.design[np.setdiff1d(np.arange(len(data.design)), self.model.unknown(data.design))]
         if len(known):
             log.info(
                 f"The model knows the batches {listed(known.combined().categories)}, and corrects them as it did. "
                 "If one is a new batch of the same name, rename it."
             )
-        return self._learnt(self.model, data, device, composition), data
+        return self._learnt(replace(self.model, weighs_samples=True), data, device, asked or Options()), data
 
     @plain_torch()
     def adapted(self, data: Data, device: Any) -> "Correction":
@@ -114,15 +120,15 @@ class Correction:
         if not len(self.model.unknown(data.design)):
             remedy = phrase("Call transform instead", cli="Leave out --adapt", r="Call predict() instead")
             raise ValueError(f"The model knows {listed(data.design.combined().categories)} already. {remedy}.")
-        return self._learnt(self.model, data, device, "auto")
+        return self._learnt(self.model, data, device, Options())
 
-    def _learnt(self, model: ResidualModel, data: Data, device: Any, composition: str) -> "Correction":
-        check_choices(composition=composition)
+    def _learnt(self, model: ResidualModel, data: Data, device: Any, asked: Options) -> "Correction":
+        asked.check_values()
         rows = mapping.learnable_rows(model, data.design)
         if not len(rows):
-            return self
+            return replace(self, model=model)
         choice = data.device(device)
-        model, fit = mapping.learnt(self._model_on(choice()), data, rows, self.match(data), choice, composition)
+        model, fit = mapping.learnt(to_device(model, choice()), data, rows, self.match(data), choice, asked)
         if model.hides:
             warn(f"New batches are corrected as without {arg('hide')}, so a classifier can still tell them.")
         announce_adapted(fit, [name for name in model.parts[-1].levels[0] if name], self._names())
@@ -131,7 +137,9 @@ class Correction:
     def with_labels(self, data: Data, column: pd.Series, device: Any) -> "Correction":
         if not isinstance(self.model, ResidualModel):
             raise ValueError(f"The published network has no {arg('save_labels')}. Use the default method.")
-        labeller = labeller_of(self.job(data, device, genes=False), column)
+        rows = labelled_rows(column)
+        job = self.job(data, device, genes=False)[rows]
+        labeller = labeller_of(column.iloc[rows], job.run().embedding, job.design.combined())
         return replace(self, model=replace(self.model, labeller=labeller))
 
     def diagnostics_of(self, job: Job) -> dict[str, Any]:
@@ -163,9 +171,9 @@ class Correction:
         return replace(self, options=options, model=to_device(model, "cpu"))._diagnosed(fit, sample, data.design)
 
     def save(self, path: PathLike) -> None:
-        file.save(path, **vars(self))
+        file.save(path, file.content_of(**vars(self)))
 
     @classmethod
     @plain_torch()
     def load(cls, path: PathLike) -> "Correction":
-        return cls(**file.load(path))
+        return cls(**file.load(path, file.fields_of))

@@ -15,6 +15,7 @@ from .._method.mapping import adapt
 from .._method.model import ResidualModel, in_key_order
 from .._model import Fit
 from .._numerics import blocks
+from .._options.options import Options
 from .._runtime.devices import DeviceChoice
 from .data import Data
 
@@ -34,7 +35,7 @@ def learnt(
     rows: np.ndarray,
     match: GeneMatch,
     choice: DeviceChoice,
-    composition: str,
+    asked: Options,
     *,
     is_kept: bool = True,
 ) -> tuple[ResidualModel, Fit]:
@@ -51,7 +52,7 @@ def learnt(
     sample = data.sample(size, model.seed, among=rows)
     model.check_values(sample.matrix, is_new=True)
     over_all = partial(over_blocks, data.matrix, data.design, model.skipped.device, choice)
-    return adapt.adapt(model, sample, match, composition, over_all)
+    return adapt.adapt(model, sample, match, asked, over_all)
 
 
 def namesakes(model: ResidualModel, data: Data, match: GeneMatch) -> list[str]:

@@ -10,7 +10,7 @@ import pandas as pd
 from .._matrix.values import Matrix, dense_rows, detected_genes
 from .._runtime.spelling import arg
 from .families import Counts, Fractions, Linear, Logs, Scores
-from .kind import MANY_ROWS, kind_of
+from .kind import FEW_ROWS, MANY_ROWS, kind_of
 from .profile import LEAST_INTENSITY, NOT_LOGGED, WHOLE, Profile, least_value, row_total, tail
 from .scale import Scale, first_of
 
@@ -31,6 +31,7 @@ class Claim:
     kind: str = "auto"
     scale: str = "auto"
     is_weak: bool = False  # it gives way to a question, if there are very many rows that look otherwise
+    is_of_class: bool = False  # a class for cells also serves a small bulk study, for its place for an embedding
     is_embedding: bool = False
     has_readings: bool = False  # of an instrument, whose whole numbers are no counts unless they start at 1
 
@@ -86,7 +87,8 @@ def describe(matrix: Matrix, claims: Sequence[Claim], *, rows: int, genes: pd.In
     scale, base, scale_reason = _scale_of(matrix, some, claims)
     scale_reason += '; a zero means "not measured"' * bool(scale.zero_is_missing and (some == 0).any())
     seen, reason = kind_of(some, replace(scale, base=base or math.e), rows, genes)
-    claim = next((claim for claim in claims if claim.kind != "auto"), None)
+    can_be_cells = rows > FEW_ROWS or scale.floor_in().at_zero
+    claim = next((claim for claim in claims if claim.kind != "auto" and (can_be_cells or not claim.is_of_class)), None)
     kind, is_in_doubt = seen or "cells", seen is None
     if claim is not None:
         kind, is_in_doubt = claim.kind, claim.is_weak and seen == "cells" and rows >= MANY_ROWS

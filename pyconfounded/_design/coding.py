@@ -244,6 +244,17 @@ class Coding:
         """Marks the samples with an amount past the fit's limit."""
         return (np.abs(np.hstack(self._columns(design)[1:])) > np.array(self.limits[0]) + 1e-3).any(axis=1)
 
+    def is_beyond(self, design: Design) -> np.ndarray:
+        """Marks those, and the samples outside the range of a spline."""
+        beyond = self.is_far(design) if any(self.limits) else np.zeros(len(design), bool)
+        for terms, frame, role in (
+            (self.protected, design.protect, "protect"),
+            (self.removed, design.remove, "remove"),
+        ):
+            for name, ends in (pair for term in terms for pair in term.ranges.items()):
+                beyond |= ~_in_order(terms, frame, role)[name].between(*ends).to_numpy(bool)
+        return beyond
+
     def __call__(self, design: Design, *, part: np.ndarray, batch: np.ndarray, device: torch.device) -> DesignMatrix:
         """`part` and `batch` are the model's codes for the samples.
 

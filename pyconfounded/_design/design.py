@@ -1,5 +1,6 @@
 """The experiment's design as the user gave it: a frame of columns for each role."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -81,9 +82,12 @@ class Design:
         codes = named(self.replicates.iloc[:, 0]).codes
         return pd.factorize(np.where(codes < 0, -1 - own, codes))[0]
 
-    def label_codes(self) -> np.ndarray:
-        """-1 for a sample without a label."""
-        return named(self.labels.iloc[:, 0]).codes.astype(int) if self.labels.shape[1] else np.full(len(self), -1)
+    def label_codes(self, first: Sequence[str] = ()) -> np.ndarray:
+        """-1 for a sample without a label. Those that are named `first` have the first codes."""
+        if not self.labels.shape[1]:
+            return np.full(len(self), -1)
+        given = named(self.labels.iloc[:, 0])
+        return given.set_categories(list(dict.fromkeys([*first, *given.categories]))).codes.astype(int)
 
     def is_bridge(self) -> np.ndarray:
         """Marks the samples whose material was measured in more than one batch."""

@@ -18,7 +18,8 @@ class Combat:
     def fit(cls, values: np.ndarray, batch: np.ndarray) -> "Combat":
         within = values - pd.DataFrame(values).groupby(batch).transform("mean").to_numpy()
         self = cls(values.mean(0), np.sqrt(np.square(within).mean(0)))
-        self.adapt(values, batch)
+        is_shared = pd.Series(batch).duplicated(keep=False).to_numpy()  # a lone sample's shift would be its profile
+        self.adapt(values[is_shared], batch[is_shared])
         return self
 
     def _scores(self, values: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from .._design.coding import UNNAMED
 from .._design.columns import is_continuous, labels
 from .._matrix.values import Matrix, dense_rows
 from .._numerics.blocks import row_blocks
@@ -38,7 +39,7 @@ class Features:
     ) -> tuple["Features", np.ndarray]:
         """With the features of those rows."""
         own = samples.covariates.iloc[rows]
-        self = cls({str(name): [] if is_continuous(c) else sorted(labels(c).categories) for name, c in own.items()})
+        self = cls({str(name): [] if is_continuous(column) else _groups(column) for name, column in own.items()})
         if samples.batch is not None and correct == "combat":
             values = dense_rows(samples.matrix, rows)
             self.fill = _means(values)
@@ -100,6 +101,12 @@ class Features:
 
     def __call__(self, samples: Samples, rows: np.ndarray) -> np.ndarray:
         return self._scaled(self._unscaled(samples, rows))
+
+
+def _groups(column: pd.Series) -> list[str]:
+    """A group of one gets no feature, as that would tell of a person."""
+    sizes = labels(column).value_counts()
+    return sorted(sizes.index[sizes > 1]) or [UNNAMED]
 
 
 def _means(values: np.ndarray) -> np.ndarray:

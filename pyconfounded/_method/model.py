@@ -21,7 +21,7 @@ from .basis import Basis
 from .cells.model import CellPart
 from .drift.model import Drift
 from .hide.model import Hider
-from .mapping.labels import Labeller
+from .labels import Labeller, is_new
 from .mapping.reference import Reference
 from .study import Part, Samples, adversary_losses
 
@@ -52,6 +52,7 @@ class ResidualModel:
     hider: Hider | None = None  # goes on from the first part's result
     strength: float = 1.0
     drifts: list[Drift] = field(default_factory=list)  # one before each part, if there is an order
+    weighs_samples: bool = False  # a bulk sample's support falls as it is unlike the reference; this isn't stored
 
     @property
     def columns(self) -> dict[str, list[str]]:
@@ -145,6 +146,9 @@ class ResidualModel:
         if drift is not None:
             samples = drift(samples)
         corrected = part(samples, values, genes=genes)
+        if self.weighs_samples and self.reference is not None and self.family == "bulk":
+            unexplained = self.reference.summary.unexplained(replace(samples, logs=corrected.logs), corrected.embedding)
+            corrected.support.mul_(1 - is_new(unexplained.square().nanmean(dim=1).nan_to_num()))
         if not genes:
             return Block(corrected.embedding, corrected.support)
         hider = self.hider if part is self.parts[0] else None

@@ -20,7 +20,7 @@ from .paper import Paper
 SAME = 1e6  # the strength that `composition="same"` stands for
 OF_THE_NETWORK = ("method", "kind", "scale", "skip_genes")
 OF_AN_EMBEDDING = ("protect", "remove", "reference", "kind", "composition", "replicates", "strength", "labels")
-OF_A_MAPPING = ("protect", "remove", "order", "size_factors", "composition")
+OF_A_MAPPING = ("protect", "remove", "order", "size_factors", "composition", "strength", "labels")
 
 
 @dataclass(kw_only=True, eq=False)
@@ -85,18 +85,21 @@ class Options(Declared):
         refuse("no genes are asked for", [] if self.fits_genes else given & {"hide"})
         check_takes_sizes(description, self.size_factors)
 
-    def checked(self, design: Design, genes: int, names: pd.Index | None) -> "Options":
-        """These options in plain types, with a seed drawn if none was given. Refuses those that can't work."""
+    def check_values(self) -> None:
         if not isinstance(self.method, Paper):
             require(self.method, ("residual", "paper"), "method")
         check_choices(**self.stored)
-        most = min(genes, len(design) - 1)
-        if self.n_comps is not None and not (isinstance(self.n_comps, Integral) and 1 <= int(self.n_comps) <= most):
-            raise ValueError(f"{arg('n_comps')} must be a whole number from 1 to {most:,} for this data.")
         if not isinstance(self.hide, bool | np.bool_):
             raise ValueError(f"{arg('hide')} must be true or false.")
         if not (isinstance(self.strength, Real) and 0 <= float(self.strength) < np.inf):
             raise ValueError(f"{arg('strength')} must be a number from 0 up. The default is 1.")
+
+    def checked(self, design: Design, genes: int, names: pd.Index | None) -> "Options":
+        """These options in plain types, with a seed drawn if none was given. Refuses those that can't work."""
+        self.check_values()
+        most = min(genes, len(design) - 1)
+        if self.n_comps is not None and not (isinstance(self.n_comps, Integral) and 1 <= int(self.n_comps) <= most):
+            raise ValueError(f"{arg('n_comps')} must be a whole number from 1 to {most:,} for this data.")
         if self.paper and (unused := [arg(name) for name in self.given(design) if name not in OF_THE_NETWORK]):
             raise ValueError(f"The published network has no {', '.join(unused)}. Use the default method.")
         seed = self.random_state

@@ -23,7 +23,7 @@ _FUNCTIONS: list[Callable[..., Any]] = [
         evaluation.transfer,
     ),
     *(inference.differential, inference.abundance, inference.factors),
-    *(study.study, study.columns, study.summary, study.lasso_model),
+    *(study.study, study.columns, study.summary, study.lasso_model, study.chances),
 ]
 _CALLS = {function.__name__: function for function in _FUNCTIONS}
 

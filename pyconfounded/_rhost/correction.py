@@ -13,7 +13,10 @@ from .._design.design import OPTIONS
 from .._options.options import Options
 from .._options.paper import Paper
 from .._runtime.messages import require
+from .._store.file import is_lasso
+from ..tl import LassoModel
 from .convert import annotated, for_r
+from .study import saved
 
 
 def _method(method: str, paper: dict[str, Any] | list[Any]) -> str | Paper:
@@ -77,7 +80,7 @@ def fit(
 
 
 def load(path: str, copy_to: str) -> dict[str, Any]:
-    return _saved(Correction.load(path), copy_to)
+    return saved(LassoModel.load(path), copy_to) if is_lasso(path) else _saved(Correction.load(path), copy_to)
 
 
 def predict(data: dict[str, Any], path: str, device: str | None, **design: Any) -> dict[str, Any]:

@@ -68,9 +68,9 @@ def points(data: dict[str, Any], kind: str, random_state: int, **keys: Any) -> p
     )
 
 
-def transfer(query: dict[str, Any], reference: dict[str, Any], label_key: str, scale: str | None) -> pd.DataFrame:
-    mapped = annotated(query)
-    if scale is not None:
-        mapped.uns["confounded"] = record({"scale": scale, "model": "from R"})  # which has compared the spaces
-    tl.transfer_labels(mapped, annotated(reference), label_key)
+def transfer(query: dict[str, Any], reference: dict[str, Any], label_key: str, batch_key: list[str]) -> pd.DataFrame:
+    """R has compared the spaces."""
+    mapped, known = annotated(query), annotated(reference)
+    known.uns["confounded"] = record({"batch_key": batch_key})
+    tl.transfer_labels(mapped, known, label_key)
     return mapped.obs.iloc[:, -2:]

@@ -27,14 +27,23 @@ def _results(columns: dict[str, Any]) -> pd.DataFrame:
     )
 
 
-def lasso_model(data: dict[str, Any], results: Any, settings: str, new: Any, **options: Any) -> dict[str, Any]:
+def saved(model: tl.LassoModel, path: str) -> dict[str, Any]:
+    """Save it, and give the facts that R keeps beside the file's bytes."""
+    model.save(path)
+    facts = {name: getattr(model, name) for name in ("target", "optimizer", "penalty", "intercept")}
+    return facts | {"coefficients": model.coefficients.rename_axis("feature").reset_index(), "needs": model.columns}
+
+
+def lasso_model(data: dict[str, Any], results: Any, settings: str, path: str, **options: Any) -> dict[str, Any]:
     table = _results(results)
     table.attrs["settings"] = json.loads(settings)
-    model = tl.lasso_model(annotated(data), table, **options)
-    return {name: getattr(model, name) for name in ("target", "optimizer", "penalty", "intercept")} | {
-        "coefficients": model.coefficients.rename_axis("feature").reset_index(),
-        "predictions": None if new is None else model.predict(annotated(new)),
-    }
+    return saved(tl.lasso_model(annotated(data), table, **options), path)
+
+
+def chances(data: dict[str, Any], path: str) -> pd.Series:
+    model = tl.LassoModel.load(path)
+    model._columns["layer"] = []  # R has chosen the assay
+    return model.predict(annotated(data))
 
 
 def summary(results: dict[str, Any]) -> pd.DataFrame:

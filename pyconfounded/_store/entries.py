@@ -106,6 +106,9 @@ class Several(Entry):
 class ByName(Entry):
     entry: Entry
 
+    def write(self, value: Any) -> Any:
+        return {name: self.entry.write(item) for name, item in value.items()}
+
     def read(self, node: Any, context: Context) -> dict[str, Any]:
         expect(isinstance(node, dict), "values by name")
         return {name: self.entry.read(item, context) for name, item in node.items()}

@@ -2,12 +2,14 @@
 
 import hashlib
 import json
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
 import torch
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import save as serialise
 from torch import Tensor
 
@@ -18,12 +20,16 @@ from .._options.paper import Paper
 from .._runtime.devices import to_device
 from .._runtime.files import PathLike, atomic
 from .._runtime.messages import one_line
+from .._runtime.spelling import phrase
 from . import schema
 from .entries import TEXT, Context, Maybe, Several, Value, expect
 from .frozen import format_1, format_2, format_3
 
 FORMAT = "confounded-model"
+LASSO_FORMAT = "confounded-lasso"  # a predictor, with any correction inside it
 VERSION = 4
+Document = dict[str, Any]
+Read = TypeVar("Read")
 
 
 def _checksum(version: int, document: str, tensors: dict[str, Tensor]) -> str:
@@ -57,24 +63,34 @@ def _with_tensors(text: str, tensors: dict[str, Tensor]) -> Any:
     return document
 
 
-def save(path: PathLike, *, options: Options, model: Any, genes: list[str] | None, diagnostics: dict[str, Any]) -> None:
+def content_of(*, options: Options, model: Any, genes: list[str] | None, diagnostics: dict[str, Any]) -> Document:
+    """Of a correction."""
     method = vars(options.method) if isinstance(options.method, Paper) else options.method
-    content = {
+    return {
         "options": options.stored | {"method": method},
         "genes": genes,
         "diagnostics": diagnostics | {"batches": diagnostics["batches"].to_dict("list")},
         "model": schema.MODEL.write(to_device(model, "cpu")),
     }
+
+
+def save(path: PathLike, content: Document, kind: str = FORMAT) -> None:
     tensors: dict[str, Tensor] = {}
     document = json.dumps(_without_tensors(content, tensors))
     checksum = _checksum(VERSION, document, tensors)
-    metadata = {"format": FORMAT, "version": str(VERSION), "document": document, "sha256": checksum}
+    metadata = {"format": kind, "version": str(VERSION), "document": document, "sha256": checksum}
     with atomic(path) as scratch:
         scratch.write_bytes(serialise(tensors, metadata))
 
 
-def load(path: PathLike) -> dict[str, Any]:
-    """What `save` was given. The file may come from anyone, so whatever goes wrong in reading it is damage."""
+def is_lasso(path: PathLike) -> bool:
+    with suppress(OSError, SafetensorError), safe_open(Path(path).expanduser(), "pt") as file:
+        return (file.metadata() or {}).get("format") == LASSO_FORMAT
+    return False
+
+
+def load(path: PathLike, read: Callable[[Document, int], Read], kind: str = FORMAT) -> Read:
+    """`read` takes the content and its version. A file may come from anyone, so whatever goes wrong is damage."""
     path = Path(path).expanduser()
     if not path.is_file():
         raise FileNotFoundError(f"There is no model file {path}.")
@@ -83,9 +99,9 @@ def load(path: PathLike) -> dict[str, Any]:
             metadata = file.metadata() or {}
             names = file.keys()
             tensors = {name: file.get_tensor(name) for name in names}
-        expect(metadata.get("format") == FORMAT, "a model's metadata")
-        if (version := int(metadata["version"])) <= VERSION:
-            return _content(version, metadata, tensors)
+        expect(metadata.get("format") in (FORMAT, LASSO_FORMAT), "a model's metadata")
+        if (version := int(metadata["version"])) <= VERSION and metadata["format"] == kind:
+            return read(_document(version, metadata, tensors), version)
     except (OSError, MemoryError):
         raise
     except Exception as error:
@@ -93,15 +109,22 @@ def load(path: PathLike) -> dict[str, Any]:
             f"{path} is damaged, or is not a Confounded model that this release knows ({one_line(error)}). Copy it "
             "afresh, or upgrade pyconfounded if a newer release wrote it."
         ) from error
-    raise ValueError(f"{path} was written by a newer release. Upgrade pyconfounded.")
+    if version > VERSION:
+        raise ValueError(f"{path} was written by a newer release. Upgrade pyconfounded.")
+    held, opener = ("a LASSO model", "tl.LassoModel.load") if kind == FORMAT else ("a correction", "Confounded.load")
+    raise ValueError(f"{path} holds {held}. Open it with {phrase(opener, cli='confounded apply', r='loadModel()')}.")
 
 
-def _content(version: int, metadata: dict[str, str], tensors: dict[str, Tensor]) -> dict[str, Any]:
+def _document(version: int, metadata: dict[str, str], tensors: dict[str, Tensor]) -> Document:
     text = metadata.pop("tree" if version == 1 else "document")
     expect(metadata.keys() == {"format", "version", "sha256"} and version > 0, "known metadata")
     expect(metadata["sha256"] == _checksum(version, text, tensors), "another checksum")
     document = format_1.migrate(json.loads(text), tensors) if version == 1 else _with_tensors(text, tensors)
-    document = format_2.migrate(document) if version < 3 else document
+    return format_2.migrate(document) if version < 3 else document
+
+
+def fields_of(document: Document, version: int) -> dict[str, Any]:
+    """What `content_of` was given."""
     expect(document.keys() == {"options", "genes", "diagnostics", "model"}, "no unknown entry")
     model = format_3.migrate(document["model"]) if version < 4 else document["model"]
     model = to_device(schema.MODEL.read(model, Context(is_format_3=version < 4)), "cpu")

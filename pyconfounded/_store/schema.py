@@ -16,6 +16,7 @@ from .._method.cells.genes import GeneTerms
 from .._method.cells.guidance import Guidance
 from .._method.cells.mixture import Mixture
 from .._method.cells.model import CellPart, MainKind
+from .._method.cells.novelty import Novelty
 from .._method.cells.state import Aligner
 from .._method.cells.sums import Sums
 from .._method.drift.model import Drift, Technical
@@ -24,9 +25,9 @@ from .._method.hide.model import Hider, Scope
 from .._method.hide.networks import Network
 from .._method.hide.rows import Reading
 from .._method.hide.scores import Curve
+from .._method.labels import Labeller
 from .._method.mapping.bulk import BulkReference
 from .._method.mapping.cells import CellReference
-from .._method.mapping.labels import Labeller
 from .._method.mapping.reference import Reference
 from .._method.model import ResidualModel
 from .._numerics.blocks import TILE
@@ -181,6 +182,13 @@ GENE_TERMS = Record(
     ambient_dilution=("dilution", Maybe(Array("B D"))),
     least_own_share=("least_own", POSITIVE),
 )
+MARKERS = Record(
+    Basis,
+    gene_positions=("genes", Positions("M", "G")),
+    gene_means=("centre", Array("M")),
+    gene_loadings=("axes", Array("M O")),
+)
+NOVELTY = Record(Novelty, marker_basis=("markers", MARKERS), expected_scores=("expected", Array("C O")))
 CELLS = Record(
     CellPart,
     batch_names=("levels", LEVELS),
@@ -195,6 +203,7 @@ CELLS = Record(
     gene_cluster_centres=("gene_centres", Maybe(Array("D K"))),
     gene_effects=("terms", Maybe(Several(GENE_TERMS))),
     log_rescaling=("log_scale", Maybe(Array("B"))),
+    new_types=("novelty", Maybe(NOVELTY)),
 )
 OLD_ROUTE = Record(
     OldRoute,
@@ -346,9 +355,7 @@ LABELLER = Record(
     cluster_sizes=("counts", Array("Y")),
     cluster_centres=("centres", Array("Y Z")),
     whitening_map=("whitening", Array("Z Z")),
-    far_distance=("far", POSITIVE),
-    full_support=("covered", POSITIVE),
-    distance_power=("steepness", POSITIVE),
+    chance_power=("sharpness", POSITIVE),
 )
 
 RESIDUAL = Record(

@@ -137,6 +137,7 @@ def confounded(
     model
         A saved model's path, or a fitted `Confounded`, to map `adata` onto. Batches that it doesn't know are learnt,
         and the embedding lies in its space. Genes match by name. The file or the estimator stays as it is.
+        It takes `composition`, `strength` and `labels`, which are matched with the model's by name.
     hide
         Go on until a classifier can hardly tell the batch from the genes. Each value gets less exact, and zeros may be
         filled. The log says how well it went.
@@ -166,7 +167,8 @@ def confounded(
     `obsm["X_" + key_added]`
         The embedding, for `scanpy.pp.neighbors(use_rep=...)`.
     `obs[key_added + "_support"]`
-        From 0 to 1: how many similar samples the other batches have.
+        From 0 to 1: how many similar samples the other batches have. With `model`, how far the sample resembles the
+        reference.
     `obs[labels + "_predicted"]`, `obs[labels + "_confidence"]`
         With `labels`, or a `model` that was saved with some. The confidence is the chance that it is right.
     `var[key_added + "_change"]`, `var[key_added + "_skipped"]`
@@ -204,7 +206,7 @@ def confounded(
         correction, device = correction_from(model, device, [out, save_model])
         task = task_for(design_for(correction, adata, options))
         source = Path(model).name if isinstance(model, str | os.PathLike) else "an estimator"
-        return task.deliver(task.mapped(correction, device, composition), device, model=source)
+        return task.deliver(task.mapped(correction, device, options), device, model=source)
     if use_rep is None and not options.paper:
         options.feature_kinds = feature_kinds(adata)
         options.mask_var = variable_genes(adata) if mask_var is ... else options.mask_var

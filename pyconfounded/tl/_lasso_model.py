@@ -8,11 +8,15 @@ import pandas as pd
 from anndata import AnnData
 from scipy.special import expit
 
+from .._design.columns import as_names
 from .._lasso import optimizers
 from .._lasso.features import Features
+from .._runtime.files import PathLike
 from .._runtime.messages import listed, require
 from .._runtime.spelling import missing_mark
 from ._lasso import check_complete, of_target, samples_of, truth_of
+
+READ = ("layer", "covariates", "stratify_key", "batch_key")  # the settings that name what a model reads
 
 
 @dataclass(repr=False)
@@ -23,10 +27,19 @@ class LassoModel:
     optimizer: str
     penalty: float
     intercept: float
-    coefficients: pd.Series
-    _genes: pd.Index
+    _genes: list[str]
+    _weights: np.ndarray
     _features: Features
-    _settings: dict[str, Any]
+    _columns: dict[str, list[str]]  # for each of `READ`
+
+    @property
+    def coefficients(self) -> pd.Series:
+        return pd.Series(self._weights, [*self._genes, *self._features.names()], float, "coefficient")
+
+    @property
+    def columns(self) -> list[str]:
+        """Those of obs that `predict` needs."""
+        return [name for role, names in self._columns.items() if role != "layer" for name in names]
 
     def __repr__(self) -> str:
         used = (self.coefficients != 0).sum()
@@ -34,16 +47,36 @@ class LassoModel:
 
     def predict(self, adata: AnnData) -> pd.Series:
         """Each sample's chance of being positive, were the classes equally common. Genes match by name."""
-        settings, rows, samples = self._settings, np.arange(adata.n_obs), samples_of(adata, self._settings)
-        check_complete(adata, rows, [*settings["covariates"], settings["stratify_key"], settings["batch_key"]])
-        if not adata.var_names.equals(self._genes):
-            if len(missing := self._genes.difference(adata.var_names)):
+        settings: dict[str, Any] = {role: next(iter(self._columns[role]), None) for role in READ}
+        settings |= {"covariates": self._columns["covariates"], "correct": self._features.corrector is not None}
+        rows, samples, genes = np.arange(adata.n_obs), samples_of(adata, settings), pd.Index(self._genes)
+        check_complete(adata, rows, self.columns)
+        if not adata.var_names.equals(genes):
+            if len(missing := genes.difference(adata.var_names)):
                 raise ValueError(f"The data lacks the genes {listed(missing)}. Add them as {missing_mark()}.")
-            if not adata.var_names.is_unique or not self._genes.is_unique:
+            if not adata.var_names.is_unique or not genes.is_unique:
                 raise ValueError("Some gene names repeat, so genes match by position. Give them in the fitted order.")
-            samples.matrix = samples.matrix[:, adata.var_names.get_indexer(self._genes)]
-        logits = self._features(samples, rows) @ self.coefficients.to_numpy() + self.intercept
+            samples.matrix = samples.matrix[:, adata.var_names.get_indexer(genes)]
+        logits = self._features(samples, rows) @ self._weights + self.intercept
         return pd.Series(expit(logits), adata.obs_names, name=self.target)
+
+    def save(self, path: PathLike) -> None:
+        """Write the model, with its correction, to one file. It holds aggregates, and no sample."""
+        from .._lasso.file import ENTRIES, Record, file  # which import torch
+
+        file.save(path, Record(LassoModel, **ENTRIES).write(self), file.LASSO_FORMAT)
+
+    @classmethod
+    def load(cls, path: PathLike) -> "LassoModel":
+        """Read a model that `save` wrote, or R, or the command line."""
+        from .._lasso.file import ENTRIES, Context, Record, expect, file
+
+        def read(content: dict[str, Any], _: int) -> LassoModel:
+            model = Record(cls, **ENTRIES).read(content, Context(is_format_3=False))
+            expect(len(model.coefficients) and tuple(model._columns) == READ, "the columns of each role")
+            return model
+
+        return file.load(path, read, file.LASSO_FORMAT)
 
 
 def lasso_model(
@@ -57,7 +90,7 @@ def lasso_model(
     """Refit on all labelled samples, with the optimizer, penalty and learning rate that did best on the holdouts.
 
     `results` is from `lasso_study` on `adata`, or from `lasso_results`. `target` is needed if it has several. The model
-    has `coefficients`, a Series by gene name, and `predict(adata)`.
+    has `coefficients`, a Series by gene name, `predict(adata)` and `save(path)`.
     """
     if "settings" not in results.attrs:
         raise ValueError("The table has lost its settings. Use the one that lasso_study or lasso_results returns.")
@@ -77,7 +110,7 @@ def lasso_model(
     features, values = Features.fit(samples, known, settings["correct"], seed, device)
     grid = path.tolist() if name == "glmnet" else [path[step]]  # glmnet needs its warm starts
     fit = optimizers.fit(name, values, truth[known], grid, seed, device, rates[0])[-1]
-    coefficients = pd.Series(fit.coefficients, [*adata.var_names, *features.names()], float, "coefficient")
-    return LassoModel(
-        target, name, fit.penalty, float(fit.intercept), coefficients, adata.var_names, features, settings
-    )
+    columns = {role: as_names(settings[role]) if settings["correct"] or role != "batch_key" else [] for role in READ}
+    weights = np.asarray(fit.coefficients, float)
+    genes = list(adata.var_names)
+    return LassoModel(target, name, float(fit.penalty), float(fit.intercept), genes, weights, features, columns)

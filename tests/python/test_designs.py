@@ -103,13 +103,14 @@ def test_remove_takes_out_a_continuous_confounder(linear):
 
 
 def test_real_rna_amount_is_removed(real):
+    """The mixtures are no cells, though they were read as shallowly."""
     adata = real("mixology_rnamix")
     amount = adata.obs["mRNA_amount"].to_numpy(float)
 
     def explained(values):
         return np.mean(np.corrcoef(amount, dense(values).T)[0, 1:] ** 2)
 
-    assert explained(corrected(adata, remove="mRNA_amount")) < 0.25 * explained(corrected(adata))
+    assert explained(corrected(adata, remove="mRNA_amount", kind="bulk")) < 0.25 * explained(adata.X)
 
 
 @pytest.mark.parametrize("kind", ["bulk", "cells", "counts"])

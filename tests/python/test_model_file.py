@@ -140,6 +140,6 @@ def test_no_setting_changes_what_a_stored_model_does(name, tmp_path, monkeypatch
 def test_the_file_has_every_field_under_a_name_of_its_own():
     for record in vars(schema).values():
         if isinstance(record, Record) and record.kind is not pc.Paper:
-            own = {field.name for field in fields(record.kind)}
+            own = {field.name for field in fields(record.kind)} - {"weighs_samples"}  # which is set for one call
             assert own == {field for field, _ in record.entries.values()}
             assert not own & record.entries.keys()

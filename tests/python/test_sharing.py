@@ -1,6 +1,7 @@
 """A model holds no sample, and maps a few new ones without taking their biology."""
 
 import pickle
+import re
 from pathlib import Path
 
 import anndata as ad
@@ -172,6 +173,71 @@ def test_a_study_refuses_a_protected_label_and_another_releases_folder(tmp_path)
         pc.tl.lasso_study(adata, "case", **options)
 
 
+@pytest.mark.parametrize("correct", [None, "confounded", "combat"])
+def test_a_lasso_model_is_saved_with_its_correction_and_names_no_person(correct, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    adata = cohorts([20, 20, 12])
+    adata.obs["site"] = ["only one", *np.resize(["north", "north", "south"], 51)]
+    known, new = adata[:40].copy(), adata[40:].copy()
+    options = {"correct": correct, "batch_key": "batch"} if correct else {}
+    results = pc.tl.lasso_study(
+        known,
+        "case",
+        optimizers="liblinear",
+        penalties=[0.1],
+        n_folds=2,
+        n_repeats=1,
+        n_jobs=1,
+        covariates="site",
+        **options,
+    )
+    model = pc.tl.lasso_model(known, results)
+    model.save("model")
+    assert b"only one" not in Path("model").read_bytes()
+    again = pc.tl.LassoModel.load("model")
+    pd.testing.assert_series_equal(again.coefficients, model.coefficients)
+    pd.testing.assert_series_equal(again.predict(new[:, ::-1].copy()), chances := model.predict(new))
+    assert roc_auc_score(new.obs["case"], chances) == 1
+    new.write_h5ad("new.h5ad")
+    assert main(["apply", "model", "new.h5ad"]) == 0
+    np.testing.assert_allclose(pd.read_csv("predictions.csv")["case"], chances, atol=1e-6)
+    with pytest.raises(ValueError, match="holds a LASSO model"):
+        pc.Confounded.load("model")
+    Path("model").write_bytes(Path("model").read_bytes().replace(b"liblinear", b"libcurved"))
+    with pytest.raises(ValueError, match="damaged"):
+        pc.tl.LassoModel.load("model")
+
+
+@pytest.mark.parametrize("name", ["3", "0"])
+def test_a_sample_with_shuffled_genes_has_no_support(name, tmp_path):
+    adata = cohorts([20, 20, 20, 20])
+    split(adata, tmp_path / "model")
+    query = adata[adata.obs["batch"] == name].copy()
+    query.X[0] = np.random.default_rng(0).permutation(query.X[0])
+    support = pc.pp.confounded(query, model=tmp_path / "model", copy=True).obs["confounded_support"]
+    assert support.iloc[0] < 0.1 < 0.9 < support.iloc[1:].min()
+    alone = query[:1].copy()
+    alone.obs["batch"] = "new"
+    assert pc.pp.confounded(alone, model=tmp_path / "model", copy=True).obs["confounded_support"].iloc[0] < 0.1
+
+
+def test_a_rare_protected_group_keeps_its_effect_and_an_age_beyond_the_spline_is_named(tmp_path):
+    adata, rng = cohorts([20, 20, 20, 6]), np.random.default_rng(1)
+    is_rare, effect = np.isin(np.arange(66), [0, 1, 20, 60, 61, 62]), rng.normal(0, 1, GENES)
+    adata.X += np.outer(is_rare, effect)
+    adata.obs["kind"], adata.obs["age"] = (
+        np.where(is_rare, "rare", "usual"),
+        [*np.linspace(30, 70, 60)[rng.permutation(60)], *[50] * 6],
+    )
+    reference, query = split(adata, tmp_path / "model", protect="~ kind + bs(age, df=3)")
+    fixed = corrected(query[:3].copy(), model=tmp_path / "model").mean(0)
+    usual = reference.layers["confounded"][~is_rare[:60]].mean(0)
+    assert (fixed - usual) @ effect / (effect @ effect) == pytest.approx(1, abs=0.1)
+    query.obs.loc["s64", "age"] = 75
+    with pytest.warns(UserWarning, match="'s64' lie beyond"):
+        corrected(query, model=tmp_path / "model")
+
+
 def atlas(batches, cells=150, seed=0):
     """Its first 600 cells are one batch."""
     rng = np.random.default_rng(seed)
@@ -211,7 +277,7 @@ def test_single_cells_of_known_batches_pass_the_check_of_names(real, tmp_path):
         np.testing.assert_allclose(dense(alone), dense(adata.layers["confounded"][[row]]), atol=1e-4)
 
 
-def test_a_model_labels_cells_by_itself_and_doubts_a_new_type(tmp_path, monkeypatch):
+def test_a_model_labels_cells_by_itself_and_doubts_a_new_type(tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(tmp_path)
     reference, query = atlas(1, cells=400)
     reference[reference.obs["label"] != "type0"].copy().write_h5ad("reference.h5ad")
@@ -221,8 +287,31 @@ def test_a_model_labels_cells_by_itself_and_doubts_a_new_type(tmp_path, monkeypa
     assert (query.obs["label_predicted"].astype(str) == query.obs["label"])[is_known].mean() > 0.98
     assert query.obs["label_confidence"][~is_known].max() < 0.5 < query.obs["label_confidence"][is_known].median()
     assert list(query.uns["confounded"]["diagnostics"]["batches"]["batch"]) == ["1"]
+    marker = re.search(r"the reference lacks.*? with '(\w+)'", caplog.text)[1]
+    assert query[~is_known, marker].X.mean() > query[is_known, marker].X.mean() + 0.3
     with pytest.raises(ValueError, match="Name that with `save_model`"):
         pc.pp.confounded(reference, save_labels="label")
+
+
+@pytest.mark.filterwarnings("ignore:.*share too little")
+def test_a_mapping_takes_a_strength_and_labels(tmp_path):
+    reference, query = atlas(1, cells=300)
+    pc.pp.confounded(reference, save_model=tmp_path / "model", save_labels="label")
+    query.obs["some"] = query.obs["label"].where(np.arange(300) % 3 == 0)
+    centres = pd.DataFrame(reference.obsm["X_confounded"]).groupby(reference.obs["label"].to_numpy()).mean()
+
+    def gap(**options):
+        pc.pp.confounded(query, model=tmp_path / "model", output="embedding", **options)
+        own = pd.DataFrame(query.obsm["X_confounded"]).groupby(query.obs["label"].to_numpy()).mean()
+        return np.square(own - centres).to_numpy().sum()
+
+    weak = gap(strength=0.001)
+    assert gap() < 0.5 * weak
+    assert gap(strength=0.001, labels="some") < 0.5 * weak
+    assert (query.obs["some_predicted"].astype(str) == query.obs["label"]).mean() > 0.98
+    _, patients = split(cohorts([20, 20, 20, 12]), tmp_path / "model")
+    with pytest.raises(ValueError, match="these are bulk samples, leave out `strength`"):
+        pc.pp.confounded(patients, model=tmp_path / "model", strength=2)
 
 
 @pytest.mark.filterwarnings("ignore:.*are zero throughout")

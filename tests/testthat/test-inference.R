@@ -1,7 +1,7 @@
 test_that("a test equals limma's, and factors go into its design", {
   data <- simulateBatches(30, 300, seed = 1)
   group <- factor(rep(c("treated", "control"), 15), c("treated", "control"))
-  table <- suppressMessages(testDifferential(data$values, group, data$samples$batch))
+  table <- suppressMessages(testDifferential(data$values, group, covariates = data$samples["batch"]))
   fit <- limma::eBayes(limma::lmFit(data$values, model.matrix(~ data$samples$batch + group)))
   expect_equal(table$statistic, unname(fit$t[table$gene, "groupcontrol"]), tolerance = 1e-5)
   expect_s3_class(ggplot2::ggplot_build(plotVolcano(table)), "ggplot_built")

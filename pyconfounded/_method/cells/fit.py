@@ -18,7 +18,7 @@ from ..study import Study
 from ..target import Target
 from .evidence import Evidence, linked_target
 from .findings import coverage, findings_of
-from .model import CellPart, MainKind
+from .model import CellPart, MainKind, state_logs
 from .projection import Projection
 from .runs import Runs
 from .state import Aligner, Placed
@@ -96,8 +96,7 @@ def _projection(study: Study, order: Tensor, runs: Runs, main_kind: MainKind | N
 
     def read(rows: slice) -> tuple[Tensor]:
         samples = study.read(order[rows])
-        logs = samples.logs if main_kind is None else main_kind(samples.logs, samples.layout)
-        return (samples.layout.chosen(logs, genes),)
+        return (samples.layout.chosen(state_logs(samples.logs, samples.layout, main_kind), genes),)
 
     (logs,) = by_blocks(read, study.cheap_blocks, order)
     logs = logs.contiguous()

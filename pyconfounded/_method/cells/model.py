@@ -14,6 +14,7 @@ from ..basis import Basis
 from ..study import Corrected, Samples, adversary_losses, combination_of
 from .genes import GeneTerms
 from .mixture import closeness
+from .novelty import Novelty
 from .runs import Runs, WholeTiles
 from .state import Aligner, Placed
 
@@ -36,6 +37,10 @@ class MainKind:
         return (linear * layout.of_rows(self.total / totals.clamp_min(1e-30))).log1p_()
 
 
+def state_logs(logs: Tensor, layout: Layout, main_kind: MainKind | None) -> Tensor:
+    return logs if main_kind is None else main_kind(logs, layout)
+
+
 @dataclass
 class CellPart:
     """Its batches are the combinations of the keys' levels."""
@@ -47,11 +52,12 @@ class CellPart:
     axes: Basis
     main_kind: MainKind | None
     aligner: Aligner
-    cover: Tensor  # batches x clusters: from 0 to 1, how well other batches cover the cluster
+    cover: Tensor  # batches x clusters: from 0 to 1, how well other batches, cover the cluster
     into: Tensor  # an affine map from the state to the embedding, with the bias last
     gene_centres: Tensor | None = None  # the coarser clusters that the genes have levels for
     terms: list[GeneTerms] | None = None
     log_scale: Tensor | None = None  # batches: takes mapped cells to the total that the reference was normalised to
+    novelty: Novelty | None = None  # of mapped cells
 
     @property
     def corrects(self) -> bool:
@@ -85,7 +91,7 @@ class CellPart:
 
     def place(self, logs: Tensor, layout: Stored, design: DesignMatrix, batch: Tensor) -> Placed:
         """On a CPU every product has one shape, so that other cells can't change how a cell's values round."""
-        points = self.axes.of_stored(logs if self.main_kind is None else self.main_kind(logs, layout), layout)
+        points = self.axes.of_stored(state_logs(logs, layout, self.main_kind), layout)
         codes, order = batch.sort(stable=True)
         tiles = Runs(codes).tiled(self.tile)
         cells = order[tiles.cells.flatten()]
@@ -107,6 +113,9 @@ class CellPart:
         batch = self.batch_of(samples.design)
         layout, stored = self.stored(samples, batch)
         placed = self.place(stored, layout, samples.design, batch)
+        support = (placed.members * self.cover.index_select(0, batch)).sum(dim=1).clamp(0, 1)
+        if self.novelty is not None:
+            support *= 1 - self.novelty(state_logs(stored, layout, self.main_kind), layout, placed.own_members)
         logs = samples.logs
         if genes and self.corrects and self.is_sparse:
             members = self.gene_members(placed.state)
@@ -117,5 +126,4 @@ class CellPart:
             for kind in self.terms or []:
                 logs = kind.shifted(logs, samples.design.removed, batch)
         embedding = tiled_product(placed.state, self.into[:-1]) + self.into[-1]
-        support = (placed.members * self.cover.index_select(0, batch)).sum(dim=1).clamp(0, 1)
         return Corrected(logs, embedding, support)

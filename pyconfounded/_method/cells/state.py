@@ -21,6 +21,7 @@ class Placed(NamedTuple):
 
     state: Tensor
     members: Tensor  # soft clusters
+    own_members: Tensor  # those that it had before it was moved
 
 
 @dataclass
@@ -36,13 +37,14 @@ class Aligner:
     def __call__(self, points: Tensor, design: DesignMatrix, runs: Runs) -> Placed:
         kept = _kept_effect(design, self.kept_slopes)
         states = points - runs.own(self.shift) - kept - design.removed @ self.removed_slopes
-        states = states - self.mixture.move(states, runs)
+        own_members = self.mixture.own_members(states, runs)
+        states = states - runs.times(own_members, self.mixture.moves)
         states = states + runs.times(self._residuals(states), self.stretch)
         if self.mover is not None:
             states = states - self.mover(states, runs.batch)
         if self.guidance is not None:
             states = states - self.guidance.move(states, runs)
-        return Placed(states + kept, members=self.mixture.members(states))
+        return Placed(states + kept, self.mixture.members(states), own_members)
 
     def _residuals(self, states: Tensor) -> Tensor:
         return states - self.mixture.members(states) @ self.mixture.centres

@@ -11,23 +11,25 @@ from ..._data.sampling import Sample
 from ..._matrix.genes import GeneMatch
 from ..._matrix.upload import upload
 from ..._model import Fit
-from ..._options.options import Options
+from ..._options.options import Options, refuse
 from ..cells.model import CellPart
 from ..drift.fit import without_drift
 from ..fit import Pass, study_of
 from ..model import ResidualModel, as_one_key
-from ..study import Samples
+from ..study import Part, Samples
 from .cells import CellReference
 
 
 def adapt(
-    model: ResidualModel, sample: Sample, match: GeneMatch, composition: str, over_all: Pass
+    model: ResidualModel, sample: Sample, match: GeneMatch, asked: Options, over_all: Pass
 ) -> tuple[ResidualModel, Fit]:
-    """The model with a further part, for the batches of `sample`."""
+    """The model with a further part, for the batches of `sample`. Options at their defaults are the model's."""
     assert model.reference is not None
     summary = model.reference.summary
-    composition = model.composition if composition == "auto" else composition
-    options = Options(composition=composition, strength=model.strength, random_state=model.seed)
+    given = {name: getattr(asked, name) for name in asked.given() if name in ("composition", "strength")}
+    options = replace(Options(composition=model.composition, strength=model.strength, random_state=model.seed), **given)
+    if model.family == "bulk":
+        refuse("these are bulk samples", {"strength", "labels"} & set(asked.given(sample.design)))
     sample = replace(
         sample, matrix=match.to_model(sample.matrix), design=as_one_key(sample.design, model.coding.batch_keys)
     )
@@ -48,10 +50,15 @@ def adapt(
     else:
         study.floor = model.scale.floor_in(study.samples.logs)
     drifts = list(model.drifts)
+    part: Part
     if drifts:
         study, drift = without_drift(study)
         drifts.append(drift)
-    part, found = summary.mapped(study)
+    if isinstance(summary, CellReference):
+        codes = sample.design.label_codes(model.labeller.labels if model.labeller else [])
+        part, found = summary.mapped(replace(study, labels=study.labels.new_tensor(codes)), model.labeller)
+    else:
+        part, found = summary.mapped(study)
     absent = [] if found.absent is None else found.absent.nonzero()[:, 0].tolist()
     fit = Fit([found], part.corrects, absent=absent)
     some = study.read(slice(None, None, len(study.cheap_blocks)))

@@ -24,7 +24,8 @@ from .. import settings
 from ..absent import is_absent
 from ..basis import Basis
 from ..bulk.model import BulkPart, KeyEffect
-from ..bulk.noise import Noise, trend_basis
+from ..bulk.noise import Noise
+from ..labels import is_new
 from ..privacy import is_one_samples
 from ..study import Samples, Study
 
@@ -116,7 +117,7 @@ class BulkReference:
         def widened(table: Tensor) -> Tensor:
             return table.new_zeros(len(table), len(study.skipped)).index_copy_(1, self.genes, table)
 
-        linked = torch.ones_like(shift[:, 0])
+        linked = 1 - is_new(shift.square().mean(dim=1) / batch.bincount())  # a few samples' shift takes in any oddity
         zeros = widened(torch.zeros_like(shift))
         lone_groups = shift.new_zeros(len(shift), samples.design.indicators.columns)
         lacking = widened(absent).any(dim=0)
@@ -130,7 +131,7 @@ class BulkReference:
             floor=study.floor,
             basis=self.basis.without(samples.logs.isnan().all(dim=0) | widened(absent).all(dim=0)),
         )
-        return part, Findings(part.corrects, torch.nan, linked, batch * 0, linked > 0, absent=lacking)
+        return part, Findings(part.corrects, torch.nan, linked, batch * 0, linked >= 0, absent=lacking)
 
     def _absent(self, logs: Tensor) -> Tensor:
         """Genes that are zero throughout a batch, as after padding, though the reference makes that unlikely."""
@@ -155,6 +156,11 @@ class BulkReference:
 
     def _effect(self, scaled: Tensor, *, is_alike: bool) -> tuple[Tensor, Tensor]:
         """One batch's shift, in SDs, and its gain."""
+        middle = scaled.nanmedian(dim=0).values
+        sizes = (scaled - middle).square().nanmean(dim=1, keepdim=True) + 1e-30
+        scaled = middle.lerp(
+            scaled, (settings.ODD_SAMPLE**2 * sizes.nanmedian() / sizes).clamp_max(1)
+        )  # a spoilt one fades
         counts = (~scaled.isnan()).sum(dim=0).float()
         gap = scaled.nanmean(dim=0).nan_to_num()
         centred = (scaled - gap).nan_to_num()
@@ -162,11 +168,13 @@ class BulkReference:
             return gap * 0, torch.ones_like(gap)
         unshown = self._unshown(centred) * (not is_alike)
         shown = (1 - self.axes.square() @ (self.variances * unshown)).clamp_min(min(self.outside, 1))
-        gain = self._gain(centred / shown.sqrt(), counts, self._stretch(gap, counts > 0))
+        dof = (counts - 1).clamp_min(1)
+        variance = moderated(centred.square().sum(dim=0) / dof / shown, float(dof.median()) / settings.HEAVY_TAILS)
+        gain = (variance.log() / 2).lerp(self._stretch(gap, counts > 0), 1 / counts.clamp_min(1)).neg().exp()
         overall = gain[counts > 0].median()
         doubt = unshown + 1 / len(scaled) + 1 / self.count
         errors = self.outside / overall**2 * (1 / counts.clamp_min(1e-9) + 1 / self.count)
-        biology = self._biology(gap, errors, self.variances / overall**2, doubt, is_alike=is_alike)
+        biology = self._biology(gap, errors, self.variances / overall**2, doubt, len(scaled), is_alike=is_alike)
         return (gap - biology * overall / gain) * (counts > 0), gain  # a gene's own gain is for its spread alone
 
     def _stretch(self, gap: Tensor, is_seen: Tensor) -> Tensor:
@@ -175,26 +183,6 @@ class BulkReference:
         covariance = torch.stack([level, level + (gap * self.sd)[is_seen]]).cov()
         agreement = covariance[0, 1] / covariance.diag().prod().sqrt()
         return (agreement.clamp_min(0) * (covariance[1, 1] / covariance[0, 0]).log() / 2).nan_to_num(0, 0, 0)
-
-    def _gain(self, centred: Tensor, counts: Tensor, stretch: Tensor) -> Tensor:
-        """From each gene's log SD over the reference's, shrunk to a trend, and its median to the levels' `stretch`."""
-        squares = centred.square().sum(dim=0)
-        is_known = (counts > 1) & (squares > 0)
-        if is_known.sum() < 2:
-            return (-stretch).exp().expand_as(counts)
-        half_dof = (counts[is_known] - 1) / 2
-        found = ((squares[is_known] / 2).log() - half_dof.digamma()) / 2
-        errors = half_dof.polygamma(1) / 4 + 1 / (2 * self.count)
-        mean = stretch.lerp(found.median(), 1 - 1 / (2 * half_dof.median() + 1))
-        trend = trend_basis(self.kept_slopes[0, is_known])
-        smooth = trend @ (gram_inverse(trend) @ (trend.T @ (found - found.mean())))
-        rest = found - found.mean() - smooth
-        errors = settings.HEAVY_TAILS * errors
-        excess = (rest.var() - errors.mean()).clamp_min(0)
-        share = excess / (excess + errors)
-        believed = (1 - errors.mean() * trend.shape[1] / settings.OUTSIDE_DRAWS / (smooth.var() + 1e-30)).clamp_min(0)
-        log_gain = -mean - believed * smooth - share * rest - 1.5 * share * errors
-        return (-mean).repeat(len(counts)).masked_scatter_(is_known, log_gain).exp()
 
     def _unshown(self, centred: Tensor) -> Tensor:
         """U, as a share of the variance along each axis."""
@@ -205,8 +193,13 @@ class BulkReference:
         ratios = ratios / ratios.median().clamp_min(1e-9)
         return (1 - ratios).clamp_min(0)
 
-    def _biology(self, gap: Tensor, errors: Tensor, variances: Tensor, doubt: Tensor, *, is_alike: bool) -> Tensor:
-        """The posterior mean of z, whose variances are `errors` outside the axes, and `variances * doubt` on them."""
+    def _biology(
+        self, gap: Tensor, errors: Tensor, variances: Tensor, doubt: Tensor, samples: int, *, is_alike: bool
+    ) -> Tensor:
+        """The posterior mean of z, whose variances are `errors` outside the axes, and `variances * doubt` on them.
+
+        That would draw one patient toward the average one. So on the axes, z keeps the variance that patients have.
+        """
         level = normalize((self.kept_slopes[0] - self.kept_slopes[0].mean()) / self.sd, dim=0)
         columns = torch.cat([self.axes, self.batch_axes, level[:, None]], dim=1).double()
         gap, errors = gap.double(), errors.double()
@@ -230,8 +223,9 @@ class BulkReference:
         grid = prior_grid(gap)
         b, t = (each.flatten()[:, None] for each in torch.meshgrid(grid if is_alike else grid[:1], grid, indexing="ij"))
         totals = inverse + torch.diag_embed(biology + b * along + t * broad)
-        solved = torch.linalg.solve(totals, scores.expand(len(totals), -1)[..., None])[..., 0]
-        weights = (-(solved @ scores + totals.logdet()) / 2).softmax(dim=0)
-        solved = weights @ solved
+        precisions = totals.inverse()
+        weights = (-(precisions @ scores @ scores + totals.logdet()) / 2).softmax(dim=0)
+        mean = torch.tensordot(weights, precisions, 1)
+        solved, kept = mean @ scores, (biology * mean.diag()).clamp(1e-3, 1)
         whitened = precision * (rest + columns @ (inverse @ solved))  # the gap, times its inverse covariance
-        return (columns @ (biology * solved) + errors * whitened).float()
+        return (columns @ (biology * solved / kept ** (0.5 / samples)) + errors * whitened).float()

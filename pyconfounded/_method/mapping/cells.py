@@ -23,12 +23,14 @@ from ..basis import Basis
 from ..cells.clusters import k_means
 from ..cells.evidence import Evidence
 from ..cells.findings import coverage
-from ..cells.model import CellPart, MainKind, rescaled
+from ..cells.model import CellPart, MainKind, rescaled, state_logs
+from ..cells.novelty import Novelty
 from ..cells.projection import Projection
 from ..cells.runs import Runs
 from ..cells.state import Aligner
 from ..cells.sums import Sums
 from ..cells.terms import Summing, gene_clusters, standardising, usual_molecule, wild_total, with_terms
+from ..labels import Labeller
 from ..privacy import large_clusters
 from ..study import Samples, Study
 
@@ -129,13 +131,18 @@ class CellReference:
 
     def unexplained(self, cells: Samples, embedding: Tensor) -> Tensor:
         """Cells x the state's genes: what the nearest cluster and the axes leave, in units of its SD."""
-        nearest = torch.cdist(embedding, torch.addmm(self.into[-1], self.centres, self.into[:-1])).argmin(dim=1)
-        scaled = (_state_logs(cells, self.axes.genes, self.main_kind) - self.profiles[nearest]) / self.scale
-        span = torch.linalg.qr(self.axes.axes * self.scale[:, None]).Q
+        centres = torch.addmm(self.into[-1], self.centres, self.into[:-1])
+        return self._unexplained(_state_logs(cells, self.axes.genes, self.main_kind), embedding, centres)
+
+    def _unexplained(
+        self, logs: Tensor, points: Tensor, centres: Tensor, genes: Tensor | slice = slice(None)
+    ) -> Tensor:
+        scaled = (logs - self.profiles[:, genes][torch.cdist(points, centres).argmin(dim=1)]) / self.scale[genes]
+        span = torch.linalg.qr((self.axes.axes * self.scale[:, None])[genes]).Q
         return (scaled - scaled.nan_to_num() @ span @ span.T) / self.noise.mean().sqrt()
 
-    def mapped(self, study: Study) -> tuple[CellPart, Findings]:
-        """The study's batches count from 1."""
+    def mapped(self, study: Study, labeller: Labeller | None = None) -> tuple[CellPart, Findings]:
+        """The study's batches count from 1, and its labels' first codes are those of the `labeller`."""
         codes, order = study.design.batch[:, 0].sort(stable=True)
         design = study.design[order]
         log_scale, unmeasured = self._preparation(study)
@@ -163,10 +170,18 @@ class CellReference:
         points[len(known) :] -= design.removed @ removed_slopes
         plain = DesignMatrix.empty(len(points), points.device)
         aligner = Aligner.fit(points, plain, runs, evidence, shift=shift, generator=study.generator)
+        if (study.labels >= 0).any():
+            embedded = torch.addmm(self.into[-1], known, self.into[:-1])
+            labels = cluster * 0 - 1 if labeller is None else labeller(embedded, torch.ones_like(known[:, 0]))[0]
+            aligner = aligner.guided(points, plain, runs, torch.cat([labels, study.labels[order]]), ~is_reference)
         placed = aligner(points, plain, runs)
 
         own, _ = coverage(placed.members, runs, evidence.target)
-        shared = own[:1] * evidence.target.peers[:, :1]
+        linked = evidence.target.peers[:, 0]
+        embedding = torch.addmm(into[-1], (placed.state + kept)[len(known) :], into[:-1])
+        gaps = Runs(codes - 1).centred(self._unexplained(logs, embedding, self.centres, is_used).nan_to_num_())
+        unit = self.scale[is_used] * self.noise.mean().sqrt()
+        novelty, new = Novelty.fit(logs, gaps, placed.own_members[len(known) :], genes, unit)
         part = CellPart(
             levels=study.levels,
             combinations=torch.arange(len(own), device=codes.device)[:, None],
@@ -175,9 +190,10 @@ class CellReference:
             axes=axes,
             main_kind=self.main_kind,
             aligner=replace(aligner, kept_slopes=kept_slopes, removed_slopes=removed_slopes),
-            cover=(shared / (settings.COVERED * own).clamp_min(1e-9)).clamp_max(1),
+            cover=linked[:, None] * torch.ones_like(own),
             into=_composed(into, self.into),
             log_scale=log_scale,
+            novelty=novelty,
         )
         absent = torch.zeros_like(study.skipped)
         if len(self._genes) and (evidence.target.moves.any() or design.removed.shape[1]):
@@ -187,9 +203,8 @@ class CellReference:
             absent[self._genes] = sums.absent().any(dim=0)
             sums.missing[1:, unmeasured[self._genes]] = sums.cells[1:].sum(dim=1, keepdim=True)
             part = with_terms(part, sums, self.kinds, study, evidence, runs.sizes, evidence.target, is_reference * 0)
-        linked = evidence.target.peers[:, 0]
-        overlap = torch.minimum(own, shared).sum(dim=1)
-        return part, Findings(part.corrects, torch.nan, overlap[1:], codes * 0, linked[1:], absent=absent)
+        overlap = torch.minimum(own, own[:1]).sum(dim=1) * linked
+        return part, Findings(part.corrects, torch.nan, overlap[1:], codes * 0, linked[1:], split=new, absent=absent)
 
     def _preparation(self, study: Study) -> tuple[Tensor | None, Tensor]:
         """What takes each batch to the reference's total, in logs; and the genes that the query didn't measure.
@@ -272,4 +287,4 @@ def _composed(first: Tensor, second: Tensor) -> Tensor:
 
 
 def _state_logs(cells: Samples, genes: Tensor, main_kind: MainKind | None) -> Tensor:
-    return cells.layout.chosen(cells.logs if main_kind is None else main_kind(cells.logs, cells.layout), genes)
+    return cells.layout.chosen(state_logs(cells.logs, cells.layout, main_kind), genes)

@@ -23,4 +23,6 @@ def migrate(model: Document) -> Document:
             aligner["mover"] |= {"origin": mixture["centres"].mean(dim=0), "unit": unit, "weight": weight}
     if isinstance(summary := model["reference"], dict):
         model["reference"] = {"left": summary.pop("left"), "summary": summary}
+    for name in ("far", "covered", "steepness"):  # of a confidence that was no chance
+        (model.get("labeller") or {}).pop(name, None)
     return model
