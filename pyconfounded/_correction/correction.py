@@ -129,8 +129,8 @@ class Correction:
             return replace(self, model=model)
         choice = data.device(device)
         model, fit = mapping.learnt(to_device(model, choice()), data, rows, self.match(data), choice, asked)
-        if model.hides:
-            warn(f"New batches are corrected as without {arg('hide')}, so a classifier can still tell them.")
+        if model.hides and not model.hiders:  # one of an earlier release
+            warn(f"New batches are corrected as without {arg('hide')}, so a classifier can tell them. Fit again.")
         announce_adapted(fit, [name for name in model.parts[-1].levels[0] if name], self._names())
         return replace(self, model=to_device(model, "cpu"))
 

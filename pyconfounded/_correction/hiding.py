@@ -40,7 +40,7 @@ def _split(sample: Sample, model: ResidualModel) -> tuple[np.ndarray, np.ndarray
 
 def _logs(model: ResidualModel, sample: Sample, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """(With hiding, without) x rows x genes; and the embedding."""
-    outputs = [Job(one, sample.matrix[rows], sample.design[rows]).run() for one in (model, replace(model, hider=None))]
+    outputs = [Job(one, sample.matrix[rows], sample.design[rows]).run() for one in (model, replace(model, hiders=[]))]
     logs = [model.scale.to_log(torch.as_tensor(dense_rows(output.genes, slice(None)))) for output in outputs]
     return torch.stack([(own - own.nanmean(dim=0)).nan_to_num_() for own in logs]).numpy(), outputs[0].embedding
 

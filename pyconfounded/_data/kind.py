@@ -20,6 +20,7 @@ FEW_ROWS = 100  # no study of cells has fewer
 MANY_ROWS = 1000  # and hardly a bulk study with so many zeros has more
 DROPLET_DEPTH = 30  # molecules of each gene that is detected; a microbiome has more
 PLATE_GENES = 500  # are detected in a deeply read cell; a microbiome has fewer taxa
+UNEQUAL_TOTALS = 1.25  # between the quartiles, in some genes of normalised cells; a microbiome has counts or shares
 TAXON = re.compile(r"[kpcofgs]__|^(z?otu|asv|sv)[-_. ]?\d+$", re.IGNORECASE)
 GROUPS = 5, 6  # of genes, and genes in each: more than the covariates that are commonly regressed out
 FLAT = 0.1  # of the spread of undetected values lies off the plane that those covariates give them
@@ -45,7 +46,9 @@ def kind_of(values: np.ndarray, scale: Scale, rows: int, genes: pd.Index | None)
     if rows <= FEW_ROWS:
         return "bulk", f"there are only {rows}, though with many zeros"
     is_like_cells = molecules <= DROPLET_DEPTH * detected if molecules <= DEEP_LIBRARY else detected >= PLATE_GENES
-    if is_like_cells or rows >= MANY_ROWS:
+    low, high = linear.sum(dim=1).quantile(linear.new_tensor([0.25, 0.75]))
+    is_part = high > UNEQUAL_TOTALS * low and not np.allclose(linear, linear.round(), rtol=1e-3) and scale.name == "log"
+    if is_like_cells or is_part or rows >= MANY_ROWS:
         return "cells", "genes drop out as they do in single cells"
     return None, "they have the many zeros of cells, and the depth of bulk samples such as microbiomes"
 

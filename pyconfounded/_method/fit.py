@@ -56,7 +56,7 @@ def fit(
         family=family.name,
         composition=family.composition,
         hides=options.hide,
-        hider=hider,
+        hiders=[hider] if hider else [],
         drifts=[] if drift is None else [drift],
         strength=options.strength,
         keeps_zeros=options.zeros == "keep",
@@ -67,7 +67,7 @@ def fit(
         absent = findings[0].absent
     corrects = part.corrects if options.fits_genes else any(key.found for key in findings) or bool(coding.removed)
     drifts = drift is not None and drift.corrects
-    found = summary(findings, family, corrects=corrects or drifts or hider is not None, absent=absent)
+    found = summary(findings, family, corrects=corrects or drifts or bool(hider and hider.moves), absent=absent)
     return model, replace(found, drifts=drifts)
 
 

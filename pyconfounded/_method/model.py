@@ -49,7 +49,7 @@ class ResidualModel:
     reference: Reference | None = None  # of a model that is kept
     labeller: Labeller | None = None
     hides: bool = False
-    hider: Hider | None = None  # goes on from the first part's result
+    hiders: list[Hider | None] = field(default_factory=list)  # each goes on from a part's result
     strength: float = 1.0
     drifts: list[Drift] = field(default_factory=list)  # one before each part, if there is an order
     weighs_samples: bool = False  # a bulk sample's support falls as it is unlike the reference; this isn't stored
@@ -65,11 +65,13 @@ class ResidualModel:
     @property
     def is_sparse(self) -> bool:
         are_sparse = all(isinstance(part, CellPart) and part.is_sparse for part in self.parts)
-        return are_sparse and self.scale.zero_is_floor and self.hider is None
+        return are_sparse and self.scale.zero_is_floor and not any(hider and hider.moves for hider in self.hiders)
 
     def losses(self) -> dict[str, np.ndarray]:
         """The cell model's objective, and the adversary's losses, which are empty where it was not trained."""
-        return self.parts[0].losses() | ({} if self.hider is None else adversary_losses(self.hider.losses))
+        return self.parts[0].losses() | (
+            adversary_losses(self.hiders[0].losses) if self.hiders and self.hiders[0] else {}
+        )
 
     def _locate(self, design: Design) -> tuple[np.ndarray, np.ndarray]:
         """For each sample, the first part that knows its batch, or -1; and samples x keys of its codes there."""
@@ -151,7 +153,7 @@ class ResidualModel:
             corrected.support.mul_(1 - is_new(unexplained.square().nanmean(dim=1).nan_to_num()))
         if not genes:
             return Block(corrected.embedding, corrected.support)
-        hider = self.hider if part is self.parts[0] else None
+        hider = next((own for own in self.hiders[int(design.part[0]) :][:1] if own and own.moves), None)
         if hider is not None:
             corrected = corrected._replace(logs=hider(samples, corrected, part.basis))
         corrects = part.corrects or hider is not None or (drift is not None and drift.corrects)

@@ -33,6 +33,7 @@ MARKER_KURTOSIS = 100.0  # of the gap between two cell types, over the genes
 SHARED_EXCESS = 0.43  # of the noise's variance on each axis is shared; a time course has half that, a tissue twice
 SHARED_STEEPNESS = 4.0  # the odds of shared types grow as this power of it
 SHARED_EFFECTS = 8  # that batches may have in common, such as their studies'
+HIDING_STRENGTH = 1.5  # on `strength`: whoever asks to hide a gap has said that it is technical
 COVERED = 0.25  # a cluster is fully covered where other batches hold it at this share of the batch's own rate
 
 # The cells' state
@@ -80,10 +81,10 @@ LABEL_CLUSTERS = 12  # the most that stand for one label
 CELLS_PER_LABEL_CLUSTER = 30
 LABEL_FOLDS = 3  # of the reference, each left out to calibrate the confidence
 MAPPED_SHARPNESS = 0.8  # of that which suits a fitted batch
-NEW_TYPE = 5.0  # times the usual squared distance from the reference, at which a type is as likely new as known
-NEW_STEEPNESS = 3.0  # the odds that it is new grow as this power
+NEW_TYPE = 6.0  # times the usual squared distance from the reference, at which a type is as likely new as known
+NEW_STEEPNESS = 4.0  # the odds that it is new grow as this power
 NEW_TYPES = 8  # clusters of a query whose markers are sought in each cell
-WHOLLY_NEW = 0.67  # of a new cluster's markers make a cell one of its type
+WHOLLY_NEW = 0.5  # of a new cluster's markers make a cell one of its type
 MARKER_MARGIN = 4.0  # times its sampling variance must a gene's squared gap be, to count as a marker's
 CHANCE_MARKERS = 0.1  # of that variance passes the margin by chance
 SLIGHT_MARKERS = 0.002  # of a gene's variance: a mean squared gap that any cluster may have

@@ -371,7 +371,7 @@ RESIDUAL = Record(
     technical_odds=("strength", NUMBER),
     corrections=("parts", Several(OneOf(bulk=BULK, cells=CELLS, format_2=OLD_ROUTE))),
     drift_corrections=("drifts", Several(DRIFT)),
-    hiding=("hider", Maybe(HIDER)),
+    hiding=("hiders", Several(Maybe(HIDER))),
     mapping_reference=("reference", Maybe(REFERENCE)),
     labelling=("labeller", Maybe(LABELLER)),
 )

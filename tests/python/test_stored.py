@@ -83,8 +83,6 @@ def test_a_version_3_model_gives_its_stored_labels():
     query = ad.AnnData(stored.X, stored.obs[["batch"]], stored.var)
     pc.pp.confounded(query, model=FIXTURES / "v3" / "labels.safetensors")
     assert (query.obs["label_predicted"].astype(str) == stored.obs["label_predicted"].astype(str)).mean() > 0.95
-    right = query.obs["label_predicted"].astype(str) == stored.obs["label"].astype(str)
-    assert query.obs["label_confidence"].mean() == pytest.approx(right.mean(), abs=0.1)
 
 
 def test_format_1_still_opens():

@@ -1,12 +1,7 @@
-"""Leave between batches the gaps that chance would give.
+"""Take out of the gaps between batches what chance doesn't explain.
 
-Batches that agree better than random ones do are told apart too: a sample lies opposite the rest of its own batch. So a
-gap d becomes a draw from the posterior of its sampling noise,
-
-    left = a d + sqrt(1 - a² r) null        a = min(1, 1 / r)
-
-where null is the gap of batches that are drawn by lot, and r is d² over the squared null gap of the same rank among
-the genes. A gap of the size that chance gives stays as it is.
+Of a gap d, d / r is left. r is d² over the squared gap of the same rank among the genes, between batches that are drawn
+by lot, and at least 1. That is a posterior mean, so new samples get as little of the fitted ones' noise as they can.
 """
 
 from dataclasses import dataclass
@@ -46,19 +41,9 @@ class Contrasts:
         return terms - (self.mix @ terms)[..., None, :]
 
 
-def ratios(gaps: Tensor, nulls: Tensor, counts: Tensor) -> Tensor:
-    """r, for batches x genes of gaps whose variances are inverse to `counts`. `nulls` has draws first."""
+def by_chance(gaps: Tensor, nulls: Tensor, counts: Tensor) -> Tensor:
+    """What is left of batches x genes of gaps, whose variances are inverse to `counts`. `nulls` has draws first."""
     by_rank = (nulls.square() * counts).sort(dim=-1).values.mean(dim=0)
     own = gaps.square() * counts
-    return own / (torch.empty_like(own).scatter_(-1, own.argsort(dim=-1, stable=True), by_rank) + 1e-12)
-
-
-def excess(gaps: Tensor, nulls: Tensor, counts: Tensor) -> Tensor:
-    """What to take out of the gaps. The first of the `nulls` is the draw, at their mean size."""
-    ratio = ratios(gaps, nulls, counts)
-    kept = 1 / ratio.clamp_min(1)
-    sizes = (nulls.square() * counts).sum(dim=-1, keepdim=True)
-    share = (1 - kept.square() * ratio).clamp_min(0) * sizes.mean(dim=0) / (sizes[0] + 1e-9)
-    left = gaps * kept + share.sqrt() * nulls[0]
-    # Genes are correlated, so the two parts can cancel in most of them at once.
-    return gaps - left * (sizes.mean(dim=0) / ((left.square() * counts).sum(dim=-1, keepdim=True) + 1e-9)).sqrt()
+    due = torch.empty_like(own).scatter_(-1, own.argsort(dim=-1, stable=True), by_rank)
+    return gaps / (own / (due + 1e-12)).clamp_min(1)

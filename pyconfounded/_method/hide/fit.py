@@ -5,48 +5,75 @@ from dataclasses import replace
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ..._data.sampling import FEWEST_ROWS, FIT_VALUES, covering_sample
 from ..._model import Findings
 from ..._numerics import blocks
+from ..._numerics.normal import normal
 from ..._numerics.pieces import by_blocks, by_columns
 from ..absent import absent_genes
+from ..basis import Basis
 from ..bulk.model import BulkPart
 from ..bulk.on_off import OnOff
 from ..study import Part, Study
 from .chance import Contrasts
 from .hurdle import fit_hurdle, with_due_detections
 from .model import Hider, Scope, row_tiles
-from .networks import fit_adversary, fit_bends
+from .networks import fit_adversary
 from .rows import Reading, Seen
 from .shape import fit_shape
 
 
-def fit_hider(study: Study, part: Part, findings: list[Findings], types_differ: float) -> Hider | None:
-    """None if there is nothing to hide. Batches that the default can't link to others stay as it leaves them."""
+def fit_hider(
+    study: Study, part: Part, findings: list[Findings], types_differ: float, toward: Hider | None = None
+) -> Hider | None:
+    """Batches that the default can't link to others stay as it leaves them.
+
+    New batches are hidden `toward` the first fit's target. Samples drawn from that are their reference.
+    """
     combinations, batch = study.design.batch.unique(dim=0, return_inverse=True)
-    is_linked = torch.stack([key.linked[codes] for key, codes in zip(findings, combinations.T, strict=True)]).any(dim=0)
-    has_removed = bool(study.design.removed.shape[1]) and part.corrects
-    is_linked |= has_removed
-    if not is_linked.any() or study.skipped.all():
+    places = combinations.T - (combinations.amin() if toward else 0)  # new batches of cells count from 1
+    is_linked = torch.stack([key.linked[codes] for key, codes in zip(findings, places, strict=True)]).any(dim=0)
+    is_linked |= bool(study.design.removed.shape[1]) and part.corrects
+    is_needed = bool(is_linked.any())
+    if study.skipped.all() or not (is_needed or study.options.keep_model):
         return None
+    is_linked[batch.bincount().argmax()] |= not is_needed
     codes = torch.where(is_linked, is_linked.cumsum(0) - 1, -1)
     chosen = _fitted_rows(codes[batch], study)
     logs, seen, scope, moved = _read(study, part, chosen, combinations, codes, codes[batch][chosen])
-    sizes = seen.batch.bincount()
-    mix = sizes.float()
+    mix = seen.batch.bincount().float()
     if study.reference is not None and (is_reference := combinations[is_linked, 0] == study.reference).any():
         mix *= is_reference
-    mix /= mix.sum()
+    if toward is not None:
+        logs, seen = _with_drawn(logs, seen, toward, part.basis, study.generator)
+        mix, scope.absent, moved = pad(mix * 0, (0, 1), value=1), pad(scope.absent, (0, 0, 0, 1)), 1
+    # Hiding sets in as the default moves the values further than batches differ by chance.
+    weight = min(moved * len(logs) / max(len(mix) - 1, 1), 1)
+    hider = _fitted(logs, seen, scope, mix / mix.sum(), weight, types_differ, study.generator, is_drawn=bool(toward))
+    if not (is_needed and (part.corrects or hider.adversary or toward)):
+        scope.codes = codes * 0 - 1
+    return hider
 
-    generator = study.generator
+
+def _fitted(
+    logs: Tensor,
+    seen: Seen,
+    scope: Scope,
+    mix: Tensor,
+    weight: float,
+    types_differ: float,
+    generator: torch.Generator,
+    *,
+    is_drawn: bool,
+) -> Hider:
+    """`mix` has the batches' shares of the target. Drawn genes are independent, so no adversary aims at them."""
     reading = Reading.fit(seen, (mix > 0).float()[seen.batch], types_differ=types_differ, generator=generator)
     rows = reading(seen)
     seed = int(torch.randint(2**31, (1,), generator=generator))
     contrasts = Contrasts.of(rows.batch, rows.given, mix, generator)
     hurdle = fit_hurdle(logs, rows, contrasts, redraws=scope.redraws, seed=seed)
-    # Hiding sets in as the default moves the values further than batches differ by chance.
-    weight = min(moved * len(logs) / max(len(mix) - 1, 1), 1)
     for linear in (hurdle.level, hurdle.detection):
         if linear is not None:
             linear.target = linear.own.lerp(linear.target, weight)
@@ -56,16 +83,10 @@ def fit_hider(study: Study, part: Part, findings: list[Findings], types_differ: 
 
     tiles = row_tiles(logs)
     (residuals,) = by_blocks(lambda some: (hider.placed(logs[some], rows[some]).residuals,), tiles, logs)
-    hider.bends = fit_bends(residuals, rows, mix, generator)
-    if hider.bends is not None:
-        for some in tiles:
-            residuals[some].add_(hider.bends(rows.state[some], rows[some])).masked_fill_(logs[some].isnan(), 0)
-    hider.adversary, hider.losses = fit_adversary(residuals, rows, mix, generator)
-    if hider.bends is not None or hider.adversary is not None:
-        weight = 1
-    elif not part.corrects:
-        return None
+    if not is_drawn:
+        hider.adversary, hider.losses = fit_adversary(residuals, rows, mix, generator)
     if hider.adversary is not None:
+        weight = 1
         for some in tiles:
             residuals[some] += hider.adversary(residuals[some], rows[some])
     if hurdle.detection is not None:
@@ -76,9 +97,36 @@ def fit_hider(study: Study, part: Part, findings: list[Findings], types_differ: 
         scores, is_detected = hurdle.scores(logs[some], hider.placed(logs[some], rows[some]))
         return (scores.masked_fill_(~is_detected, torch.nan),)
 
-    contrasts = Contrasts.of(rows.batch, rows.given, mix, generator)
     shape = fit_shape(by_blocks(scores, tiles, logs)[0], rows.batch, contrasts, hider.shape_reach)
     return replace(hider, shape=weight * shape)
+
+
+def _with_drawn(
+    logs: Tensor, seen: Seen, known: Hider, basis: Basis, generator: torch.Generator
+) -> tuple[Tensor, Seen]:
+    """With a last batch, which has a twin of each sample, drawn from the known target at the sample's state.
+
+    Where the target doesn't follow the state, a twin takes its sample's place along the embedding's axes.
+    """
+    hurdle = known.hurdle
+    batch = torch.randint(len(hurdle.level.target), (len(logs),), generator=generator).to(logs.device)
+    placed = hurdle.placed(logs, known.reading(replace(seen, batch=batch)))
+    axes = basis.axes.new_zeros(int(max(basis.genes.max(), known.scope.genes.max())) + 1, basis.axes.shape[1])
+    axes = axes.index_copy_(0, basis.genes, basis.axes)[known.scope.genes]
+    span = torch.linalg.qr(axes / hurdle.curve.sd[:, None] * (hurdle.curve.sd > 1e-6)[:, None]).Q
+    own = placed.residuals @ span @ span.T * (1 - known.reading.say)
+    noise = normal(generator, logs, *logs.shape) * (1 - own.square().mean(dim=0)).clamp_min(0.1).sqrt()
+    twins = known.values(*hurdle.scores(logs, placed._replace(residuals=own + noise, beyond=placed.beyond * 0)))
+    twins = torch.where(logs.isnan(), logs, twins)
+    twice = torch.arange(len(logs), device=logs.device).repeat(2)
+    return torch.cat([logs, twins]), Seen(
+        design=seen.design[twice],
+        batch=pad(seen.batch, (0, len(logs)), value=int(seen.batch.max()) + 1),
+        log_library_size=seen.log_library_size[twice],
+        keys=torch.cat([seen.keys, seen.keys + 1]),
+        embedding=seen.embedding[twice],
+        lag=torch.cat([seen.lag, seen.lag + (twins - logs).nan_to_num_() @ axes]),
+    )
 
 
 def _fitted_rows(batch: Tensor, study: Study) -> Tensor:

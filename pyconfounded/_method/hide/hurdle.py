@@ -19,7 +19,7 @@ from ..._numerics.normal import normal_cdf, normal_quantile
 from ..._numerics.pieces import by_columns, tiled_product
 from ..cells.runs import Runs
 from . import settings
-from .chance import Contrasts, excess, ratios
+from .chance import Contrasts, by_chance
 from .rows import Rows
 from .scores import Curve
 
@@ -148,15 +148,13 @@ def _fit_level(logs: Tensor, rows: Rows, contrasts: Contrasts, *, redraws: bool)
         return weights, own, nulls, counts, variance.sqrt(), curve.mean, curve.sd, curve.table
 
     weights, own, nulls, counts, sd, means, sds, table = by_columns(fit, logs)
-    shift = excess(contrasts.from_target(own), contrasts.from_target(nulls), counts / sd.square())
-    return Curve(means, sds, table), _linear(weights, rows, own, target=own - shift), sd
+    gaps = contrasts.from_target(own)
+    left = by_chance(gaps, contrasts.from_target(nulls), counts / sd.square())
+    return Curve(means, sds, table), _linear(weights, rows, own, target=own - gaps + left), sd
 
 
 def _fit_detection(logs: Tensor, rows: Rows, contrasts: Contrasts) -> Predictor:
-    """The target keeps each gene's number of detections, which the batches' mean logit would not.
-
-    Gaps are scaled to the size of chance. Drawing them anew would swap most of a rare gene's detections.
-    """
+    """The target keeps each gene's number of detections, which the batches' mean logit would not."""
     columns, regression = _regression(rows.features, rows)
     sizes = rows.batch.bincount()[:, None]
 
@@ -180,4 +178,4 @@ def _fit_detection(logs: Tensor, rows: Rows, contrasts: Contrasts) -> Predictor:
         return weights, own, common, regression.sums(detected - chance) / information, nulls, information
 
     weights, own, common, gaps, nulls, information = by_columns(fit, logs)
-    return _linear(weights, rows, own, target=common + gaps / (ratios(gaps, nulls, information) + 1e-3).sqrt())
+    return _linear(weights, rows, own, target=common + by_chance(gaps, nulls, information))

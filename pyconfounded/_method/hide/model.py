@@ -44,10 +44,15 @@ class Hider:
     reading: Reading
     hurdle: Hurdle
     losses: Tensor  # the adversary's
-    bends: Network | None = None
+    bends: Network | None = None  # of a model of format 3: it reads the state
     adversary: Network | None = None
     shape: Tensor | None = None
     shape_reach: float = 2.4  # the SDs that its tables span on each side
+
+    @property
+    def moves(self) -> bool:
+        """Otherwise it is only what new batches are hidden toward."""
+        return bool((self.scope.codes >= 0).any())
 
     def placed(self, logs: Tensor, rows: Rows) -> Placed:
         placed = self.hurdle.placed(logs, rows)
@@ -63,6 +68,9 @@ class Hider:
         if self.shape is not None:
             reach = self.shape_reach
             scores = scores + look_up(self.shape, scores.clamp(-reach, reach), reach, rows.batch)
+        return self.values(scores, is_detected)
+
+    def values(self, scores: Tensor, is_detected: Tensor) -> Tensor:
         values = self.hurdle.curve.values(scores)
         if not self.scope.redraws:
             return values

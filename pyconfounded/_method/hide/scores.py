@@ -10,6 +10,19 @@ from ..._numerics.tables import interpolate, look_up
 from . import settings
 
 
+def smooth_shares(below: Tensor, count: Tensor, knots: Tensor) -> Tensor:
+    """Knots x ...: a CDF, from how many of `count` standard values lie `below` each of the even `knots`.
+
+    Its gap from the normal one is shrunk, and blurred over several values, so that it shows none of them.
+    """
+    normal = normal_cdf(knots)
+    gaps = (below.movedim(0, -1) - count[..., None] * normal) / (count[..., None] + settings.NORMAL_PRIOR)
+    frequencies = 2 * torch.pi * torch.fft.rfftfreq(2 * len(knots), device=knots.device) / (knots[1] - knots[0])
+    kernel = (-(settings.BLUR * frequencies).square() / (2 * count[..., None] + 2)).exp()
+    gaps = torch.fft.irfft(torch.fft.rfft(gaps, 2 * len(knots)) * kernel)[..., : len(knots)]
+    return (normal + gaps).clamp(1e-6, 1 - 1e-6).cummax(dim=-1).values.movedim(-1, 0)
+
+
 @dataclass
 class Curve:
     """Beyond its table, a score rises by one for each SD."""
@@ -29,7 +42,7 @@ class Curve:
         knots = torch.linspace(-cls.reach, cls.reach, settings.CURVE_KNOTS, device=values.device)[:, None]
         bins = centred.div_(sd).add_(cls.reach).mul_((len(knots) - 1) / (2 * cls.reach)).ceil_().clamp_(0, len(knots))
         below = values.new_zeros(len(knots) + 1, len(sd)).scatter_add_(0, bins.long(), mask).cumsum(dim=0)[:-1]
-        shares = (below + settings.NORMAL_PRIOR * normal_cdf(knots)) / (count + settings.NORMAL_PRIOR)
+        shares = smooth_shares(below, count, knots[:, 0])
         return cls(mean, sd, table=normal_quantile(shares).lerp(knots, 0.05))  # which keeps it rising in a gap
 
     def scores(self, values: Tensor) -> Tensor:

@@ -9,9 +9,11 @@ BATCH_PRECISION = 0.5  # in samples; so a gap that the state explains as well is
 NORMAL_PRIOR = 8.0  # a gene's distribution starts from this many normal values
 CURVE_KNOTS = 129  # an even grid over eight SDs
 SHAPE_KNOTS = 48  # enough to follow two sharp modes
+SHAPE_TERMS = 12  # of a batch's map, so that it is smooth
+BLUR = 2.0  # SDs over the root of the count: the width over which a distribution is smoothed
 NULL_BATCHES = 32  # drawn by lot, to measure what chance gives
 
-# The networks
+# The adversary
 WIDTH = 128
 MINIBATCH = 256
 LEARNING_RATE = 2e-3

@@ -10,19 +10,20 @@ from ..._numerics.pieces import by_columns
 from ..._numerics.tables import interpolate
 from ..._numerics.threads import each
 from . import settings
-from .chance import Contrasts, excess
+from .chance import Contrasts, by_chance
+from .scores import smooth_shares
 
 
 def fit_shape(scores: Tensor, batch: Tensor, contrasts: Contrasts, reach: float) -> Tensor:
     """Batches x knots x genes: what to add to a score. `scores` has NaN where there is none.
 
     A batch's CDF differs from its target's by a Brownian bridge, if by chance. So the gap is taken apart along that
-    bridge's principal axes, and each part keeps the size that chance gives.
+    bridge's leading axes, which are smooth, and each part is shrunk.
     """
     knots = torch.linspace(-reach, reach, settings.SHAPE_KNOTS, device=scores.device)
     normal = normal_cdf(knots)
     axes = torch.linalg.eigh((torch.minimum(normal[:, None], normal) - normal[:, None] * normal).cpu()).eigenvectors
-    axes = axes.to(scores.device)
+    axes = axes[:, -settings.SHAPE_TERMS :].to(scores.device)
     draws, batches, _ = contrasts.weights.shape
     weights = torch.cat([one_hot(batch, batches).float(), contrasts.weights.flatten(0, 1).T], dim=1)
 
@@ -39,10 +40,9 @@ def fit_shape(scores: Tensor, batch: Tensor, contrasts: Contrasts, reach: float)
         return counts, own[:-1], torch.tensordot(axes.T, contrasts.from_target(gaps), 1)
 
     counts, below, parts = by_columns(tally, scores)
-    excesses = each(lambda part: excess(part[0], part[1:], counts), list(parts), scores.device)
+    excesses = each(lambda part: part[0] - by_chance(part[0], part[1:], counts), list(parts), scores.device)
     change = torch.tensordot(axes, torch.stack(excesses), 1)
-    own = (below + settings.NORMAL_PRIOR * normal[:, None, None]) / (counts + settings.NORMAL_PRIOR)
-    own = own.movedim(0, -1)
+    own = smooth_shares(below, counts, knots).movedim(0, -1)
     target = (own - change.movedim(0, -1)).sort(dim=-1).values + 1e-4 * knots  # so that flat stretches invert
     moved = interpolate(own + 1e-4 * knots, target, knots.expand_as(own)).clamp(-reach - 1, reach + 1)
     return (moved - knots).mT.contiguous()

@@ -15,9 +15,12 @@ from ..._options.options import Options, refuse
 from ..cells.model import CellPart
 from ..drift.fit import without_drift
 from ..fit import Pass, study_of
+from ..hide.fit import fit_hider
 from ..model import ResidualModel, as_one_key
 from ..study import Part, Samples
 from .cells import CellReference
+
+FEWEST_HIDDEN = 5  # fewer new samples show no distribution
 
 
 def adapt(
@@ -27,7 +30,9 @@ def adapt(
     assert model.reference is not None
     summary = model.reference.summary
     given = {name: getattr(asked, name) for name in asked.given() if name in ("composition", "strength")}
-    options = replace(Options(composition=model.composition, strength=model.strength, random_state=model.seed), **given)
+    zeros = "keep" if model.keeps_zeros else "auto"
+    options = Options(composition=model.composition, strength=model.strength, hide=model.hides, zeros=zeros)
+    options = replace(options, random_state=model.seed, **given)
     if model.family == "bulk":
         refuse("these are bulk samples", {"strength", "labels"} & set(asked.given(sample.design)))
     sample = replace(
@@ -65,7 +70,12 @@ def adapt(
     some = some if isinstance(part, CellPart) and part.is_sparse else some.dense()
     corrected = part(some, some.logs, genes=True)
     reference = model.reference.allowing_for(replace(some, logs=corrected.logs), corrected.embedding)
-    return replace(model, parts=[*model.parts, part], drifts=drifts, reference=reference), fit
+    hiders = [*model.hiders, *[None] * (len(model.parts) - len(model.hiders))] if model.hiders else []
+    if hiders:
+        hiders.append(
+            fit_hider(study, part, [found], 1, toward=hiders[0]) if len(study.design) >= FEWEST_HIDDEN else None
+        )
+    return replace(model, parts=[*model.parts, part], drifts=drifts, reference=reference, hiders=hiders), fit
 
 
 def namesakes(model: ResidualModel, sample: Sample, match: GeneMatch) -> list[str]:

@@ -13,7 +13,8 @@ def migrate(model: Document) -> Document:
         return {names.get(name, name): value for name, value in model.items()}
     names = {"batch_keys": "batch_keys", "protect": "protected", "remove": "removed", "order": "order"}
     model["coding"] = {new: model.pop(old) for old, new in names.items() if old in model}
-    for part in [*model["parts"], *model.get("drifts", []), (model.get("hider") or {}).get("scope", {})]:
+    model["hiders"] = [hider] if (hider := model.pop("hider", None)) else []
+    for part in [*model["parts"], *model.get("drifts", []), *(hider["scope"] for hider in model["hiders"])]:
         if "has_floor" in part:
             part["floor"] = {"at_zero": part.pop("has_floor")}
     for aligner in (part["aligner"] for part in model["parts"] if "aligner" in part):
