@@ -42,7 +42,8 @@
 #'   nears `composition = "same"`.
 #' @param skip.genes Genes that come back as they went in: names, positions or a logical for each row.
 #' @param n.comps The embedding's dimensions. The default is 30, or fewer in a small set.
-#' @param use.dimred The name of a reduced dimension of `x`: correct that, in all its dimensions, and no genes.
+#' @param use.dimred The name of a reduced dimension of `x`, or a matrix of cells x dimensions: correct that, in all
+#'   its dimensions, and no genes.
 #' @param model A model from [fitModel()], or a saved one's path, to map `x` onto. Batches that it doesn't know are
 #'   learnt, and the embedding lies in its space. Genes match by name, and may be missing or extra.
 #' @param save.labels One column of labels, given as `batch` is, that the saved model is to give to the samples mapped
@@ -71,9 +72,9 @@ confounded <- function(x, batch = "batch", protect = NULL, remove = NULL, ref.ba
                        composition = "auto", replicates = NULL, zeros = "auto", skip.genes = NULL, n.comps = NULL,
                        use.dimred = NULL, model = NULL, hide = FALSE, strength = 1, save.labels = NULL,
                        order = NULL, kind = "auto", size.factors = NULL, labels = NULL) {
-  given <- if (!is.null(use.dimred)) list(given = .embedding(x, use.dimred))
+  given <- if (!is.null(use.dimred)) list(given = if (is.matrix(use.dimred)) use.dimred else .embedding(x, use.dimred))
   values <- if (is.null(given)) .values(x, assay.type) else t(given$given)
-  .checkName(x, name, c(assay.type, use.dimred))
+  .checkName(x, name, c(assay.type, if (!is.matrix(use.dimred)) use.dimred))
   if (!is.null(model)) {
     if (is.character(model)) model <- loadModel(model)
     file <- .modelFile(model)

@@ -92,7 +92,8 @@ controls or technical replicates. Other samples have a value of their own, or \c
 
 \item{n.comps}{The embedding's dimensions. The default is 30, or fewer in a small set.}
 
-\item{use.dimred}{The name of a reduced dimension of \code{x}: correct that, in all its dimensions, and no genes.}
+\item{use.dimred}{The name of a reduced dimension of \code{x}, or a matrix of cells x dimensions: correct that, in all
+its dimensions, and no genes.}
 
 \item{model}{A model from \code{\link[=fitModel]{fitModel()}}, or a saved one's path, to map \code{x} onto. Batches that it doesn't know are
 learnt, and the embedding lies in its space. Genes match by name, and may be missing or extra.}

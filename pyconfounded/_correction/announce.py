@@ -1,12 +1,15 @@
 """Tell the user what a correction assumed, what it did, and what it left."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from .._data.description import Description
+from .._data.sampling import Sample
 from .._data.scale import Scale
+from .._design.checks import kept_in_genes
 from .._design.coding import Coding
 from .._design.columns import is_continuous
 from .._design.design import Design
@@ -67,7 +70,7 @@ def _protected(term: str, design: Design) -> str:
     return f"{term!r} as {'a continuous covariate' if is_continuous(column) else f'{column.nunique()} groups'}"
 
 
-def announce(diagnostics: dict[str, Any], fit: Fit, design: Design, genes: list[str]) -> None:
+def announce(diagnostics: dict[str, Any], fit: Fit, design: Design, genes: list[str], sample: Sample) -> None:
     batches = diagnostics["batches"]
     removed = [*design.remove, *design.order]
     if len(batches) == design.batch.shape[1] and removed:
@@ -82,6 +85,8 @@ def announce(diagnostics: dict[str, Any], fit: Fit, design: Design, genes: list[
     lines = [f"Took {arg('composition', fit.composition)}, as {fit.reason}: {ASSUMPTIONS[fit.composition]}."]
     if design.protect.shape[1]:
         lines.append(f"Protected {', '.join(_protected(term, design) for term in design.terms)}.")
+    if fit.findings[0].weights and (where := kept_in_genes(design)):
+        lines.append(where)
     if design.order.shape[1]:
         lines.append(f"{'Removed' if fit.drifts else 'Found no'} drift along {listed(design.order)}.")
     lines.append(_outcome(diagnostics))
@@ -91,8 +96,18 @@ def announce(diagnostics: dict[str, Any], fit: Fit, design: Design, genes: list[
         lines.append(
             f"What is taken for a batch effect is removed, biology too, unless it is protected. {how_to_test()}"
         )
+    common = _common(fit.absent, sample)
+    if fit.corrects and (rare := len(fit.absent) - len(common)):
+        lines.append(f"{rare:,} rarer genes are absent from a whole batch, and stay zero there.")
     log.info("\n".join(lines))
-    _warn_of_what_stays(fit, list(batches["batch"][~batches["linked"]]), genes)
+    _warn_of_what_stays(replace(fit, absent=common), list(batches["batch"][~batches["linked"]]), genes)
+
+
+def _common(genes: list[int], sample: Sample) -> list[int]:
+    """Those that most samples of some batch detect. Any large study lacks a few of the others in a batch."""
+    batch = sample.design.combined().codes
+    sums = sp.csr_array((1 / np.bincount(batch)[batch], (batch, np.arange(len(batch))))) @ (sample.matrix[:, genes] > 0)
+    return np.array(genes, int)[sp.csr_array(sums).toarray().max(axis=0) > 0.5].tolist()
 
 
 def announce_description(description: Description, options: Options) -> None:

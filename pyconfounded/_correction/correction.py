@@ -53,7 +53,7 @@ class Correction:
     def _diagnosed(self, fit: Fit, sample: Sample, design: Design) -> "Correction":
         names = self._names()
         diagnostics = diagnose(self.model, fit, sample, names, self.options)
-        announce(diagnostics, fit, design, names)
+        announce(diagnostics, fit, design, names, sample)
         warn_of_values(self.model.scale, sample.matrix, names)
         return replace(self, diagnostics=diagnostics | {"space": space_of(self.model)})
 

@@ -32,6 +32,38 @@ def check(design: Design, *, reference: object = None, allow_one_batch: bool = F
         _check_reference(design, label(reference))
 
 
+def lost_columns(obs: pd.DataFrame, design: Design) -> str | None:
+    """A message, if other columns have one value per batch, and so lose their effect along with the batches'."""
+    used, batches = {name for frame in design.frames.values() for name in frame}, len(design.combined().categories)
+    lost = [
+        name
+        for name, column in obs.items()
+        if name not in used
+        and not str(name).endswith(("_support", "_predicted", "_confidence"))
+        and 1 < len((own := column.factorize(use_na_sentinel=False))[1]) <= batches
+        and any(nested(batch, own[0]) for _, batch in design.batch.items())
+        and not any(nested(guard, own[0]) for _, guard in design.protect.items())
+    ]
+    if not lost or design.bridges():
+        return None
+    return (
+        f"Each batch holds one value of {listed(lost)}, so those differences are removed along with the batch "
+        f"effect. If they are biology, keep them with {arg('protect')}, which needs several batches per group."
+    )
+
+
+def kept_in_genes(design: Design) -> str | None:
+    """A message for cells, if a protected column holds whole batches."""
+    batch = design.combined()
+    names = [name for name, column in design.protect.items() if column.nunique() > 1 and nested(batch, column)]
+    if not names:
+        return None
+    return (
+        f"Each batch holds one value of {listed(names)}. Its effect is kept in the genes. The embedding is aligned "
+        "across it, so that its groups share their cell types."
+    )
+
+
 def check_fitted(fitted: Design, reference: str | None) -> None:
     """`fitted` is without the samples that have too much leverage."""
     if reference is not None and reference not in labels(fitted.batch.iloc[:, 0]).categories:

@@ -32,7 +32,7 @@ def open_source(path: PathLike, samples: PathLike | pd.DataFrame | None, roles: 
         is_frame = isinstance(samples, pd.DataFrame)
         sheet = Sheet.of_frame(samples) if is_frame else Sheet.of_grid(read_grid(existing(samples)))
         # A label in the sheet may have the name of a gene in the table.
-        described = set(sheet.table.columns.str.casefold())
+        described = set(sheet.columns.str.casefold())
         roles = replace(roles, design=[name for name in roles.design if name.casefold() not in described])
     is_10x = not stores.is_store(path) and (path.is_dir() or ending(path) == ".h5" or "matrix.mtx" in path.name)
     if roles.genome and not is_10x:

@@ -33,7 +33,6 @@ MARKER_KURTOSIS = 100.0  # of the gap between two cell types, over the genes
 SHARED_EXCESS = 0.43  # of the noise's variance on each axis is shared; a time course has half that, a tissue twice
 SHARED_STEEPNESS = 4.0  # the odds of shared types grow as this power of it
 SHARED_EFFECTS = 8  # that batches may have in common, such as their studies'
-HIDING_STRENGTH = 1.5  # on `strength`: whoever asks to hide a gap has said that it is technical
 COVERED = 0.25  # a cluster is fully covered where other batches hold it at this share of the batch's own rate
 
 # The cells' state

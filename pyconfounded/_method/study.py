@@ -16,10 +16,7 @@ from .._numerics import blocks
 from .._numerics.layout import DENSE, Layout
 from .._numerics.pieces import by_blocks
 from .._options.options import Options
-from . import settings
 from .basis import Basis
-
-SAME = 1e6  # the strength that `composition="same"` stands for
 
 
 @dataclass
@@ -85,13 +82,6 @@ class Study:
 
         logs, log_library_size = by_blocks(read, self.row_blocks(), self.skipped)
         return Samples(logs, self.design, log_library_size)
-
-    @property
-    def strength(self) -> float:
-        """The factor on the odds that a gap between batches of cells is technical."""
-        if self.options.composition == "same":
-            return SAME
-        return max(self.options.strength * settings.HIDING_STRENGTH**self.options.hide, 1 / SAME)
 
     @property
     def embedding_genes(self) -> Tensor | None:

@@ -17,6 +17,7 @@ from .._runtime.spelling import arg
 from .declared import Declared
 from .paper import Paper
 
+SAME = 1e6  # the strength that `composition="same"` stands for
 OF_THE_NETWORK = ("method", "kind", "scale", "skip_genes")
 OF_AN_EMBEDDING = ("protect", "remove", "reference", "kind", "composition", "replicates", "strength", "labels")
 OF_A_MAPPING = ("protect", "remove", "order", "size_factors", "composition", "strength", "labels")
@@ -39,6 +40,11 @@ class Options(Declared):
     def fits_genes(self) -> bool:
         """Otherwise the embedding alone is wanted."""
         return self.keep_model or (self.output == "both" and self.use_rep is None)
+
+    @property
+    def odds(self) -> float:
+        """The factor on the odds that a gap between batches of cells is technical."""
+        return SAME if self.composition == "same" else max(self.strength, 1 / SAME)
 
     @property
     def paper(self) -> Paper | None:

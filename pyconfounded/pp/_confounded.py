@@ -6,37 +6,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 from anndata import AnnData
 
 from .._anndata.inputs import Names, check_annotated, design_of, feature_kinds, obs_columns
-from .._design.columns import as_names, nested
-from .._design.design import OPTIONS, Design
+from .._design.checks import lost_columns
+from .._design.columns import as_names
+from .._design.design import OPTIONS
 from .._matrix.memory import check_memory
 from .._options.declared import Declared
 from .._options.paper import Paper
 from .._runtime.files import PathLike
-from .._runtime.messages import listed, require, warn
+from .._runtime.messages import require, warn
 from .._runtime.spelling import arg
-
-
-def _warn_of_nested_columns(obs: pd.DataFrame, design: Design) -> None:
-    """A column with one value per batch loses its effect along with the batches'."""
-    guards = [column for _, column in design.protect.items()]
-    lost = [
-        name
-        for name, column in obs.items()
-        if name not in {name for frame in design.frames.values() for name in frame}
-        and not str(name).endswith("_support")
-        and 1 < column.astype(str).nunique() <= len(design.combined().categories)
-        and any(nested(batch, column.astype(str)) for _, batch in design.batch.items())
-        and not any(nested(guard, column.astype(str)) for guard in guards)
-    ]
-    if lost:
-        warn(
-            f"Each batch holds one value of {listed(lost)}, so those differences are removed along with the batch "
-            f"effect. If they are biology, keep them with {arg('protect')}, which needs several batches per group."
-        )
 
 
 def confounded(
@@ -220,6 +201,6 @@ def confounded(
     correction = Correction.fit(task.data, options, device)
     if saved is not None:
         correction = correction.with_labels(task.data, saved, device)
-    if correction.diagnostics["effect_found"] and not task.design.bridges():
-        _warn_of_nested_columns(adata.obs, task.design)
+    if correction.diagnostics["effect_found"] and (message := lost_columns(adata.obs, task.design)):
+        warn(message)
     return task.deliver(correction, device)

@@ -18,12 +18,14 @@ from natsort import natsorted
 
 from .. import __version__, pl, pp
 from .._anndata.described import description_of
-from .._anndata.entries import corrections, entry_of
+from .._anndata.entries import entry_of
 from .._anndata.inputs import Names, design_of, files_of, matrix_of, rows_of
 from .._anndata.views import RAW, groups_of, sample_rows, views_of
 from .._data.description import Description
+from .._design.checks import kept_in_genes, lost_columns
 from .._design.columns import as_names, labels
-from .._design.design import named
+from .._design.design import Design, named
+from .._design.formula import columns_of
 from .._matrix.values import dense_rows
 from .._metrics.harm import LIMITS
 from .._runtime.files import PathLike, atomic, check_apart, check_writable
@@ -155,7 +157,8 @@ def _without_a_label(adata: AnnData, guide: str | None, label_key: str | None) -
 
 def _results(data: AnnData, layer: str | None) -> list[str]:
     """The user's corrections of that layer, the main one first."""
-    stored = [name for name in corrections(data) if data.uns[name]["params"].get("layer") == layer]
+    stored = [name for name in data.uns if entry_of(data, name) and (name in data.layers or f"X_{name}" in data.obsm)]
+    stored = [name for name in stored if data.uns[name]["params"].get("layer") == layer]
     return sorted(stored, key=lambda name: name != "confounded")
 
 
@@ -163,11 +166,14 @@ def _methods(
     data: AnnData, methods: Methods | None, layer: str | None, description: Description
 ) -> tuple[dict, list[str]]:
     """The methods by name, and those of them that are the user's results, the main one first."""
-    stored, cells = _results(data, layer), description.is_cells
-    if cells:  # clusters come from the embedding
-        stored = [*(key for name in stored if (key := f"X_{name}") in data.obsm), *stored]
+    results, cells = _results(data, layer), description.is_cells
+    stored = [
+        key for name in results if cells and (key := f"X_{name}") in data.obsm
+    ]  # clusters come from the embedding
+    stored += [name for name in results if name in data.layers]
     asked = named_methods(methods, data, description)
-    asked = {name: name for name in stored if methods is None or name.removeprefix("X_") in asked} | asked
+    others = {name: method for name, method in asked.items() if name in stored or f"X_{name}" not in stored}
+    asked = {name: name for name in stored if methods is None or name.removeprefix("X_") in asked} | others
     if methods is None and cells:
         asked = {name: method for name, method in asked.items() if name in stored or name == "confounded"}
         asked |= {"combat": "combat"} | ({"harmony": "harmony"} if find_spec("harmonypy") else {})
@@ -185,6 +191,18 @@ def _call(entry: dict[str, Any] | None) -> str | None:
     for name in shown.keys() & {"mask_var", "skip_genes"}:
         shown[name] = f"<{np.count_nonzero(given[name]):,} genes>"
     return f"pp.confounded({', '.join(f'{name}={text}' for name, text in shown.items())})"
+
+
+def _preface(adata: AnnData, design: Design, description: Description, told: dict[str, Any]) -> tuple[str, list[str]]:
+    """How the data was read, and what a reader must know first. `told` has the diagnostics of the user's result."""
+    cautions = [lost_columns(adata.obs, design), kept_in_genes(design) if description.is_cells else None]
+    if "batches" in told and len(left := told["batches"].query("not linked")):
+        cautions.append(f"The fit left the batches {listed(left['batch'])} as they are: they share too little.")
+    if told.get("held_out_samples"):
+        cautions.append(
+            "On held-out samples, a forest tells the hidden batch at an AUC of {held_out_auc:.2f}.".format(**told)
+        )
+    return str(told.get("data") or description), list(filter(None, cautions))
 
 
 def report(
@@ -224,6 +242,9 @@ def report(
     notes = list(dict.fromkeys(str(note.message) for note in caught if "below chance" not in str(note.message)))
     for note in notes:
         warn(note)
+    kept = as_names(protect) or [term for term in settings.get("protect", ()) if {*columns_of([term])} <= {*adata.obs}]
+    told = {} if main is None else adata.uns[main].get("diagnostics", {})
+    reading, cautions = _preface(adata, design_of(adata, batch_key, kept), description, told)
     order = settings["order"] if settings.get("order") in data.obs else None
     seen: dict[str, Any] = {"order": order, "layer": layer, "seed": random_state, "description": description}
     evidence = _evidence(data, batch_key, label_key, keys, protect, **seen)
@@ -240,6 +261,10 @@ def report(
         pictures["Drift"] = _drift(data, batch_key, evidence, main, settings)
     counts = design.table if design else pd.Series(batch).value_counts().to_frame("samples")
     protected = list(design_of(adata, batch_key, protect).protect)
+    types = evidence.types(shown) if cells and shown else None
+    if types is not None:  # they were scored on a sample
+        in_data = groups_of(adata, label_key).value_counts().rename(index=str) if label_key else None
+        types["cells"] = types["cells"] * adata.n_obs // len(evidence.batch) if in_data is None else in_data
     odd = pd.DataFrame({name: evidence.odd_samples(name) for name in pair if not cells})
     if len(odd):
         found.advice.append(f"Check the samples that stand out: {listed(odd.index)}.")
@@ -249,7 +274,7 @@ def report(
         shape=adata.shape,
         batches=len(batch.categories),
         batch_key=batch_name,
-        protect=as_names(protect),
+        protect=kept,
         design=design,
         counts=counts.loc[natsorted(counts.index), natsorted(counts.columns)],
         table=table,
@@ -272,7 +297,9 @@ def report(
         version=__version__,
         used=data.shape,
         units=evidence.units,
-        types=evidence.types(shown) if cells and shown else None,
+        types=types,
+        reading=reading,
+        cautions=cautions,
         call=_call(entry),
         made_by=entry and entry["package_version"],
         seed=random_state,

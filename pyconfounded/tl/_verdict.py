@@ -116,14 +116,27 @@ def _effect(
         if own is None:
             advice += f" This report stored no result: {call} makes ours."
         return Verdict(best, judged, [f"There is a batch effect, and {ending}.", *figures, *ranking], [advice])
-    ending = "no method tried reduces it much without harming the biology"
-    if own is not None:
-        ending = f"your result “{own}” {'harms the biology' if is_harmful[own] else 'hardly reduces it'}"
-    advice = f"Run {call} again, and name the biology that differs between batches in {arg('protect')}."
-    if own is not None and not is_harmful[own]:
-        harder = f"a larger {arg('strength')}, or " * evidence.is_cells
-        advice = f"If the batches should mix, run {call} with {harder}{arg('composition', 'same')}."
-    return Verdict(best, judged, [f"There is a batch effect, and {ending}.", *ranking], [advice])
+    if own is None:
+        ending, advice = "no method tried reduces it much without harming the biology", _too_much(evidence)
+    elif left[own] < left[RAW] - LEAST_GAIN:
+        ending, advice = f"your result “{own}” harms the biology", _too_much(evidence)
+    else:
+        ending, advice = f"your result “{own}” hardly reduces it", _too_little(evidence)
+    return Verdict(best, judged, [f"There is a batch effect, and {ending}.", advice, *ranking], [advice])
+
+
+def _too_much(evidence: Evidence) -> str:
+    gentler = f", or give {arg('labels')} for some cells, or a lower {arg('strength')}" * evidence.is_cells
+    return f"Correct again, and name the biology that differs between batches in {arg('protect')}{gentler}."
+
+
+def _too_little(evidence: Evidence) -> str:
+    if evidence.is_cells:
+        return f"If the batches should mix, raise {arg('strength')}, or give {arg('labels')} for some cells."
+    return (
+        f"If the batches hold the same mix of samples, give {arg('composition', 'same')}. If the rows are cells, give "
+        f"{arg('kind', 'cells')}."
+    )
 
 
 def _no_effect(test: BatchTest, own: str | None) -> Verdict:
@@ -170,6 +183,9 @@ def verdict(
         )
     if split:
         lines.append(f"In “{own}”, these are still split by batch: {listed(split)}.")
+        if len(split) > len(types[own]) / 2 and _too_little(evidence) not in lines:
+            lines.append(_too_little(evidence))
+        found.advice += [_too_little(evidence)] * (_too_little(evidence) not in found.advice)
     if flagged := sorted(table.index[table["over_corrected"]]):
         lines.append(f"Over-correcting, as biology was lost or merged: {listed(flagged)}.")
     if not has_strata:

@@ -173,3 +173,52 @@ def test_nothing_of_the_users_is_replaced(bulk, tmp_path):
     bulk.obs["confounded_support"] = "mine"
     with pytest.raises(ValueError, match=r"replace your 'obs\[confounded_support\]'"):
         pc.pp.confounded(bulk)
+
+
+def _mixed_kinds():
+    rng = np.random.default_rng(0)
+    counts = pd.DataFrame(rng.poisson(0.5, (200, 40))).add_prefix("G")
+    level = rng.lognormal(6, 2, (60, 1))
+    peaks = pd.DataFrame(level * rng.lognormal(0, 0.3, (60, 8)), columns=[f"run_{name}" for name in "abcdefgh"])
+    numbered = peaks.set_axis([f"S{at}" for at in range(8)], axis=1)
+    masses = pd.DataFrame({"m/z": rng.uniform(100, 1200, 60), "RT": rng.uniform(30, 900, 60)})
+    measures = [
+        (peaks * 1000).add_suffix(" Area"),
+        pd.DataFrame(rng.lognormal(6, 1, (60, 8)), columns=peaks.columns + " Noise"),
+    ]
+    return {
+        "serial": ("cell_ID", counts.assign(cell_ID=np.arange(200) % 100), (200, 40)),
+        "large": ("Area", counts.assign(Area=rng.integers(2000, 9000, 200)), (200, 40)),
+        "masses": ("m/z", masses.join(numbered), (8, 60)),
+        "measures": ("Noise|Area", pd.concat(measures, axis=1), (8, 60)),
+    }
+
+
+@pytest.mark.filterwarnings("ignore:.*don't look like")
+@pytest.mark.parametrize("case", ["serial", "large", "masses", "measures"])
+def test_columns_of_several_kinds_are_refused_until_they_are_named(case, tmp_path):
+    name, table, shape = _mixed_kinds()[case]
+    table.rename(index="row{}".format).rename_axis("id" if shape[0] == 8 else "cell").to_csv(
+        path := tmp_path / "table.csv"
+    )
+    with pytest.raises(ValueError, match=f"({name}).*metadata"):
+        pc.read(path)
+    notes = {"masses": ["m/z", "RT"], "measures": "* Noise"}.get(case, name)
+    assert pc.read(path, metadata=notes, genes_in="rows" if shape[0] == 8 else None).shape == shape
+
+
+def test_what_lies_around_the_names_changes_nothing(tmp_path):
+    counts = (
+        pd.DataFrame(np.random.default_rng(0).integers(1, 9000, (30, 8))).add_prefix("S").rename(index="g{}".format)
+    )
+    (tmp_path / "biom.tsv").write_text("# From biom" + "\t" * 8 + "\n" + counts.rename_axis("#OTU ID").to_csv(sep="\t"))
+    classed = counts.reset_index(names="Name").set_axis(range(1, 31))
+    classed.insert(0, "Code.Class", ["Positive"] * 6 + ["Endogenous"] * 24)
+    classed.to_csv(tmp_path / "classed.tsv", sep="\t", index_label=False)
+    (tmp_path / "sheet.csv").write_text("id,age\n,years\n" + "".join(f"S{at},{40 + at}\n" for at in range(8)))
+    for name in ("biom.tsv", "classed.tsv"):
+        adata = pc.read(tmp_path / name, tmp_path / "sheet.csv")
+        pd.testing.assert_frame_equal(
+            adata.to_df(), counts.T, check_names=False, check_index_type=False, check_column_type=False
+        )
+        assert list(adata.obs["age"]) == list(range(40, 48))

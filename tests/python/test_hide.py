@@ -186,3 +186,40 @@ def test_a_response_that_each_small_study_shows_in_its_own_way_stays():
 def test_compare_runs_it():
     table = pc.tl.compare(distorted(200)[0], methods=["confounded", "hide"])
     assert table.loc["hide", "forest_leak"] < table.loc["confounded", "forest_leak"] - 0.3
+
+
+def test_new_samples_leak_no_more_than_under_the_default():
+    rng, batch = np.random.default_rng(0), np.arange(600) % 2
+    values = rng.normal(8, 1.5, 200) + rng.normal(0, 0.3, (600, 200)) + rng.normal(0, 0.2, (2, 200))[batch]
+    models = (pc.Confounded(hide=hide).fit(values[:200], batch=batch[:200]) for hide in (False, True))
+    default, hidden = (forest_auc(model.transform(values[200:], batch=batch[200:]), batch[200:]) for model in models)
+    assert hidden < default + 0.05
+
+
+def test_no_stored_table_shows_a_small_studys_sorted_values():
+    adata, _ = distorted(16)
+    curve = pc.Confounded(hide=True).fit(adata.X, batch=adata.obs["batch"])._correction.model.hiders[0].hurdle.curve
+    density = np.diff(stats.norm.cdf(curve.table.numpy()), axis=0)[32:96]
+    peaks = ((density[1:-1] > density[:-2]) & (density[1:-1] > density[2:])).sum(axis=0)
+    assert peaks.max() <= 3
+
+
+def test_a_mapped_batch_is_hidden_toward_a_reference_of_one_batch(tmp_path):
+    adata, second = distorted(400)
+    reference, aucs = adata[~second].copy(), []
+    for hide in (False, True):
+        pc.pp.confounded(reference, hide=hide, save_model=tmp_path / "model")
+        np.testing.assert_array_equal(reference.layers["confounded"], reference.X)
+        both = adata.X.copy()
+        both[second] = corrected(adata[second].copy(), model=tmp_path / "model", composition="same")
+        aucs.append(forest_auc(both, second))
+    assert aucs[1] < aucs[0] - 0.15
+
+
+def test_a_mapped_site_of_cases_keeps_its_disease(tmp_path):
+    adata, second = distorted(400)
+    effect, is_case = np.random.default_rng(1).normal(0, 1.5, 150), np.arange(400) // 2 % 2 == 1
+    adata.X += (is_case[:, None] * effect).astype(np.float32)
+    pc.pp.confounded(adata[~second].copy(), hide=True, save_model=tmp_path / "model")
+    cases = corrected(adata[second & is_case].copy(), model=tmp_path / "model")
+    assert slope(cases.mean(0) - adata.X[~second & ~is_case].mean(0), effect) == pytest.approx(1, abs=0.15)

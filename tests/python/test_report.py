@@ -201,3 +201,23 @@ def test_the_page_opens_with_a_verdict_and_escapes_names(linear, headline, tmp_p
     assert not {"script", "b", "i", "link"} & {tag for tag, _ in tags}
     assert [attributes["src"][:15] for tag, attributes in tags if tag == "img"] == ["data:image/png;"] * (2 + linear)
     assert "noise" not in adata.layers
+
+
+@pytest.mark.filterwarnings("ignore:Each batch holds one value")
+def test_the_page_opens_with_the_reading_and_a_column_that_the_batch_confounds(bulk, tmp_path):
+    bulk.obs["tissue"] = bulk.obs["batch"].cat.rename_categories(lambda name: f"of {name}")
+    pc.pp.confounded(bulk)
+    pc.tl.report(bulk, "batch", "label", path=tmp_path / "r.html", methods=["confounded"])
+    opening = (tmp_path / "r.html").read_text().partition("<h1>")[0]
+    assert "taken as bulk samples" in opening
+    assert "Each batch holds one value of &#39;tissue&#39;" in opening
+
+
+@pytest.mark.filterwarnings("ignore:.*share too little")
+def test_too_weak_a_correction_is_told_to_be_stronger_and_types_have_the_datas_counts(tmp_path):
+    adata = pc.datasets.simulate(2400, 150, n_types=3, scale="counts")
+    pc.pp.confounded(adata, strength=0, output="embedding")
+    table = pc.tl.report(adata, "batch", "label", path=tmp_path / "r.html", methods=["confounded"])
+    assert "hardly reduces it. If the batches should mix, raise `strength`" in table.attrs["verdict"]
+    for name, count in adata.obs["label"].value_counts().items():
+        assert f"<th>{name}</th><td>{count:,}</td>" in (tmp_path / "r.html").read_text()

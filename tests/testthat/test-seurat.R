@@ -31,3 +31,40 @@ test_that("variable features define the embedding, and the class says that these
   expect_equal(SeuratObject::Embeddings(fixed, "confounded.dims"), expected, ignore_attr = TRUE)
   expect_match(fixed@misc$confounded$diagnostics$data, "cells, since the data is of the class Seurat")
 })
+
+withComponents <- function(object) {
+  logs <- t(as.matrix(log1p(cells$values)))
+  pca <- stats::prcomp(logs, rank. = 10)
+  dimnames(pca$x) <- list(colnames(object), paste0("PC_", 1:10))
+  colnames(pca$rotation) <- colnames(pca$x)
+  object[["pca"]] <- SeuratObject::CreateDimReducObject(pca$x, pca$rotation, assay = "RNA", key = "PC_")
+  object
+}
+
+test_that("RunConfounded takes Harmony's arguments, and gives a reduction with its stdev and loadings", {
+  object <- withComponents(object)
+  expect_message(
+    fixed <- RunConfounded(object, "batch", dims.use = 1:8, theta = 2, verbose = FALSE, seed = 3)[["confounded"]],
+    "do nothing here: theta"
+  )
+  points <- SeuratObject::Embeddings(object, "pca")[, 1:8]
+  expected <- quietly(t(points), object$batch, use.dimred = points)
+  expect_equal(SeuratObject::Embeddings(fixed), expected, ignore_attr = TRUE)
+  gap <- function(x) sum((colMeans(x[object$batch == "batch0", ]) - colMeans(x[object$batch == "batch1", ]))^2)
+  expect_lt(gap(expected), 0.5 * gap(points))
+  expect_equal(SeuratObject::Stdev(fixed), unname(apply(expected, 2, sd)))
+  expect_identical(dim(SeuratObject::Loadings(fixed)), c(60L, 8L))
+  expect_error(RunConfounded(object, "batch", reduction = "lsi"), "no reduced dimension 'lsi'")
+  guided <- RunConfounded(object, "batch", labels = "label", reduction.save = "guided", verbose = FALSE)
+  expect_true("guided" %in% SeuratObject::Reductions(guided))
+})
+
+test_that("ConfoundedIntegration takes each layer as a batch", {
+  skip_if(utils::packageVersion("SeuratObject") < "5.0.0", "needs Seurat 5")
+  object <- withComponents(object)
+  expected <- RunConfounded(object, "batch", verbose = FALSE, seed = 3)[["confounded"]]
+  expect_error(ConfoundedIntegration(object[["RNA"]], object[["pca"]], "counts"), "First split it by batch")
+  assay <- split(object[["RNA"]], f = object$batch)
+  fixed <- ConfoundedIntegration(assay, object[["pca"]], SeuratObject::Layers(assay), verbose = FALSE, seed = 3)
+  expect_equal(SeuratObject::Embeddings(fixed$confounded), SeuratObject::Embeddings(expected))
+})

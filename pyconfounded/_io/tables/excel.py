@@ -26,7 +26,7 @@ def _typed(value: Any) -> str:
 
 class Worksheet(NamedTuple):
     title: str
-    rows: list[tuple[Any, ...]]  # with the results of its formulas
+    first_row: int  # under the header, from 1
 
 
 @contextmanager
@@ -82,7 +82,7 @@ def read(path: Path, worksheet: str | None) -> Grid:
         raise ValueError(f"{path.name} has a header but no rows under it.")
     cells = pa.array([_typed(value) for column in columns for value in column[at + 1 :]], pa.large_string())
     return Grid(
-        path, [" ".join(_typed(name).strip().splitlines()) for name in rows[at]], cells, native=Worksheet(title, rows)
+        path, [" ".join(_typed(name).strip().splitlines()) for name in rows[at]], cells, native=Worksheet(title, at + 2)
     )
 
 
@@ -95,17 +95,17 @@ def check_fits(path: Path, height: int, width: int) -> None:
 
 
 def write_into(grid: Grid, path: Path, rows: np.ndarray, columns: np.ndarray, values: np.ndarray) -> None:
-    """A copy of the grid's workbook, with these cells replaced. That sheet's formulas become their results."""
+    """A copy of the grid's workbook, with these cells replaced. Formulas would lose their results, so those stay."""
     import openpyxl
 
     with warnings.catch_warnings(action="ignore"):
-        book = openpyxl.load_workbook(grid.path)
-    sheet, stored = book[grid.native.title], grid.native.rows
-    for cell in (cell for row in sheet.iter_rows() for cell in row if cell.data_type == "f"):
-        cell.value = stored[cell.row - 1][cell.column - 1]
-        cell.data_type = "s" if isinstance(cell.value, str) else cell.data_type
+        book, results = (openpyxl.load_workbook(grid.path, data_only=is_stored) for is_stored in (False, True))
+    for cell in (cell for page in book for row in page.iter_rows() for cell in row if cell.data_type == "f"):
+        if (result := results[cell.parent.title][cell.coordinate]).value is not None:
+            cell.value, cell.data_type = result.value, result.data_type
+    sheet = book[grid.native.title]
     for row, column in zip(*np.nonzero(~np.isnan(values)), strict=True):
-        sheet.cell(len(stored) - grid.height + rows[row] + 1, columns[column] + 1, values[row, column].item())
+        sheet.cell(grid.native.first_row + rows[row], columns[column] + 1, values[row, column].item())
     book.save(path)
 
 

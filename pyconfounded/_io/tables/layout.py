@@ -116,7 +116,8 @@ class Survey:
         numbered = _ROW_NUMBER.fullmatch(self.header[start]) and (self.kinds[self.rows, start] == PLAIN).all()
         # R's and pandas' row numbers name nothing. Other whole numbers give way only to a column that says it has ids.
         serial = bool(numbered and counts[0] <= 1 and (np.diff(counts) == 1).all())
-        later = [at for at in np.flatnonzero(self.present)[1:2].tolist() if self.titled[at] or serial * self._names(at)]
+        beside = np.flatnonzero(self.present)[1 : 4 if serial else 2].tolist()
+        later = [at for at in beside if self.titled[at] or (serial and self._names(at))]
         self.counter = start if numbered and later else None
         start = later[0] if numbered and later else start
         rivals = [] if self.titled[start] or not self.header[start] else np.flatnonzero(self.titled).tolist()
@@ -176,6 +177,10 @@ class Survey:
                 f"as notes and not corrected. If they are {kind}, {remedy}."
             )
 
+    def _refuse(self, names: np.ndarray, readings: str, remedy: str) -> None:
+        if len(names):
+            raise ValueError(f"In {self.grid.path.name}, {listed(names)} may be {readings}. To say which, {remedy}.")
+
     def _genes(self, candidates: np.ndarray, lines: np.ndarray, decimals: np.ndarray, names: np.ndarray) -> np.ndarray:
         """Of these positions, all from the first that looks like the others to the last."""
         like = np.flatnonzero(likeness.like_genes(lines, decimals[candidates]))
@@ -187,18 +192,18 @@ class Survey:
         """Those columns that look like most, or are named like one that does."""
         remedy = f"list the samples in a sheet, with {arg('samples')}, or name the other columns with {arg('metadata')}"
         names = self.header[candidates]
-        like = likeness.like_samples(self.values[np.ix_(rows[:: len(rows) // 500 + 1], candidates)].T)
+        lines = self.values[np.ix_(rows[:: len(rows) // 500 + 1], candidates)].T
+        like = likeness.like_samples(lines)
         is_usual = like[:, like.sum(axis=0).argmax()]
         stems = np.array([re.sub(r"\d+", "0", name) for name in names], object)
         is_sample = is_usual | np.isin(stems, stems[is_usual])
         first, last = np.flatnonzero(is_sample)[[0, -1]]
         rivals = like[~is_sample].sum(axis=0).max(initial=0) / like.shape[1] * len(like)
-        if not is_sample[first:last].all() or rivals >= min(is_sample.sum(), 4) or _like(_MEASURE, list(names)).any():
-            odd = names[~is_sample | _like(_MEASURE, list(names))]
-            raise ValueError(
-                f"In {self.grid.path.name}, {listed(odd)} may be samples, or other measures of them. To say which, "
-                f"{remedy}."
-            )
+        is_odd = _like(_MEASURE, list(names))
+        stems = stems if (words := likeness.measures(names)) is None else words
+        is_odd[is_sample] |= likeness.unlike_samples(lines[is_sample], stems[is_sample])
+        if not is_sample[first:last].all() or rivals >= min(is_sample.sum(), 4) or is_odd.any():
+            self._refuse(names[~is_sample | is_odd], "samples, or other measures of them", remedy)
         self._announce(names[~is_sample], "samples", remedy)
         return candidates[is_sample]
 
@@ -271,6 +276,11 @@ class Survey:
             self._announce(self.header[genes[genes > genes[~is_apart][-1]]])
             lines = self.values[np.ix_(likeness.some_of(rows), genes[~is_apart])].T
             genes = self._genes(genes[~is_apart], lines, decimals, self.header)
+            lines = self.values[np.ix_(rows[:: len(rows) // 500 + 1], genes)].T
+            is_odd, words = likeness.unlike_ends(lines), likeness.measures(self.header[genes])
+            is_odd |= words is not None and likeness.unlike_samples(lines, words)
+            remedy = f"name the {arg('genes')} or the {arg('metadata')}, or give {arg('genes_in')}"
+            self._refuse(self.header[genes[is_odd]], "genes, or other measures", remedy)
         is_id = len({*row_names}) == len(self.rows) or not header[first] or self.titled[first]
         names = first if is_id and not (first in genes or design[first]) else None
         return self._layout(False, rows, genes, names, settled=bool(roles.genes))

@@ -1,8 +1,8 @@
 """Join a sample sheet to the samples, by id."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from difflib import SequenceMatcher, get_close_matches
 
 import numpy as np
@@ -19,24 +19,28 @@ from .numbers import BLANK, Numbers
 class Sheet:
     name: str
     ids: list[tuple[str, pd.Index]]  # every column as text, since any may hold the ids
-    table: pd.DataFrame
+    columns: pd.Index
+    typed: Callable[[np.ndarray], pd.DataFrame]  # of the samples' rows alone, so that one of units changes nothing
 
     @classmethod
     def of_grid(cls, grid: Grid) -> "Sheet":
         numbers = Numbers.of(grid, None)
         if all(re.fullmatch(r"[-\d.]+", name) for name in grid.header[1:]):
             raise ValueError(f"The first row of {grid.path.name} holds values. Add a header that names its columns.")
-        is_comment = np.char.startswith(grid.text(range(grid.height), [0])[:, 0].astype(str), "#q2:")  # QIIME's
-        rows = np.flatnonzero((numbers.kinds != BLANK).any(1) & ~is_comment)
-        columns = {at: numbers.column(grid, rows, np.array([at])) for at, name in enumerate(grid.header) if name}
+        rows, named = np.flatnonzero((numbers.kinds != BLANK).any(1)), np.flatnonzero(grid.header)
+        names = [grid.header[at] for at in named]
+
+        def typed(used: np.ndarray) -> pd.DataFrame:
+            return frame(grid, names, [numbers.column(grid, rows[used], np.array([at])) for at in named])
+
         ids = list(zip(grid.header, map(pd.Index, grid.text(rows, range(len(grid.header))).T), strict=True))
-        return cls(grid.path.name, ids, frame(grid, [grid.header[at] for at in columns], list(columns.values())))
+        return cls(grid.path.name, ids, pd.Index(names), typed)
 
     @classmethod
     def of_frame(cls, table: pd.DataFrame) -> "Sheet":
         columns = [*table.items(), *([] if isinstance(table.index, pd.RangeIndex) else [("", table.index)])]
         ids = [(str(name), pd.Index([label(value).strip() for value in column])) for name, column in columns]
-        return cls("the sample sheet", ids, table.rename(columns=str).reset_index(drop=True))
+        return cls("the sample sheet", ids, table.columns.astype(str), table.rename(columns=str).__getitem__)
 
     def _best(self, samples: Sequence[str]) -> tuple[str, pd.Index]:
         """The column with most of these ids, spelt as they are where R's `make.names` has changed them."""
@@ -70,9 +74,8 @@ class Sheet:
                     "or delete that row."
                 )
 
-    def _one_row_each(self, ids: pd.Index, design: Sequence[str]) -> pd.DataFrame:
+    def _one_row_each(self, table: pd.DataFrame, design: Sequence[str]) -> pd.DataFrame:
         """Rows for a sample's lanes become one. Where they differ, the value is missing, unless the design needs it."""
-        table = self.table.set_axis(ids)
         differs = table.groupby(level=0).nunique(dropna=False) > 1
         per_lane = [name for name in table if table[name].is_unique or re.search("lane|fastq", name, re.I)]
         for name in differs.columns[differs.any()]:
@@ -84,8 +87,8 @@ class Sheet:
                 )
             if name not in per_lane:
                 warn(f"In {self.name}, the lanes of {listed(samples)} disagree on {name!r}, so it is missing for them.")
-            table[name] = table[name].mask(ids.isin(samples))
-        return table[~ids.duplicated()]
+            table[name] = table[name].mask(table.index.isin(samples))
+        return table[~table.index.duplicated()]
 
     def join(self, obs: pd.DataFrame, source: str, design: Sequence[str]) -> pd.DataFrame:
         samples = obs.index
@@ -113,7 +116,7 @@ class Sheet:
                 raise ValueError(
                     f"In {self.name}, {key!r} and {other!r} both hold the sample ids. Delete or rename one."
                 )
-        added = replace(self, table=self.table[used])._one_row_each(ids[used], design).loc[samples].set_axis(samples)
+        added = self._one_row_each(self.typed(used).set_axis(ids[used]), design).loc[samples].set_axis(samples)
         added = added.drop(columns=[key] if key == samples.name else [], errors="ignore")
         for name in added.columns.intersection(obs.columns):
             if list(map(label, added.pop(name))) != list(map(label, obs[name])):

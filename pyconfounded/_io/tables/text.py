@@ -70,7 +70,7 @@ def _header_row(path: Path, rows: list[list[str]], lines: list[str]) -> int:
     """`lines` has the line on which each row begins."""
     width = usual_width(rows)[0]
     # One full row after a "#" may be a header, as "#OTU ID" is; several are comments, as cBioPortal's are.
-    marked = {at for at, line in enumerate(lines) if line.startswith("#") and len(rows[at]) == width}
+    marked = {at for at, line in enumerate(lines) if line[:1] == "#" and len(rows[at]) == width and filled(rows[at])}
 
     def could_be_header(at: int) -> bool:
         if lines[at].startswith("#"):

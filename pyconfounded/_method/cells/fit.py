@@ -38,7 +38,7 @@ def fit_cells(study: Study) -> tuple[CellPart, list[Findings]]:
 
     main_kind = _main_kind(study)
     projection = _projection(study, order, runs, main_kind)
-    evidence = Evidence.of(projection, runs, strength=study.strength, is_reference=is_reference)
+    evidence = Evidence.of(projection, runs, strength=study.options.odds, is_reference=is_reference)
     axes, points, shift = projection.embedded(evidence.technical, runs)
     del projection
     aligner = Aligner.fit(points, design, runs, evidence, shift=shift, generator=study.generator)

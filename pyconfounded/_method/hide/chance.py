@@ -2,6 +2,9 @@
 
 Of a gap d, d / r is left. r is d² over the squared gap of the same rank among the genes, between batches that are drawn
 by lot, and at least 1. That is a posterior mean, so new samples get as little of the fitted ones' noise as they can.
+
+The fitted batches then agree better than random ones, which gives them away too. With `spare`, a gap goes that part of
+the way to the size of chance, d / sqrt(r). That costs new samples, so it is spent only as far as they have gained.
 """
 
 from dataclasses import dataclass
@@ -41,9 +44,10 @@ class Contrasts:
         return terms - (self.mix @ terms)[..., None, :]
 
 
-def by_chance(gaps: Tensor, nulls: Tensor, counts: Tensor) -> Tensor:
+def by_chance(gaps: Tensor, nulls: Tensor, counts: Tensor, spare: float = 0) -> Tensor:
     """What is left of batches x genes of gaps, whose variances are inverse to `counts`. `nulls` has draws first."""
     by_rank = (nulls.square() * counts).sort(dim=-1).values.mean(dim=0)
     own = gaps.square() * counts
     due = torch.empty_like(own).scatter_(-1, own.argsort(dim=-1, stable=True), by_rank)
-    return gaps / (own / (due + 1e-12)).clamp_min(1)
+    ratio = own / (due + 1e-12) + 1e-3
+    return gaps / ratio.clamp_min(1) ** (1 - spare) / ratio ** (spare / 2)

@@ -18,7 +18,7 @@ def smooth_shares(below: Tensor, count: Tensor, knots: Tensor) -> Tensor:
     normal = normal_cdf(knots)
     gaps = (below.movedim(0, -1) - count[..., None] * normal) / (count[..., None] + settings.NORMAL_PRIOR)
     frequencies = 2 * torch.pi * torch.fft.rfftfreq(2 * len(knots), device=knots.device) / (knots[1] - knots[0])
-    kernel = (-(settings.BLUR * frequencies).square() / (2 * count[..., None] + 2)).exp()
+    kernel = (-(settings.BLUR * frequencies / (count[..., None] + 1)).square() / 2).exp()
     gaps = torch.fft.irfft(torch.fft.rfft(gaps, 2 * len(knots)) * kernel)[..., : len(knots)]
     return (normal + gaps).clamp(1e-6, 1 - 1e-6).cummax(dim=-1).values.movedim(-1, 0)
 

@@ -9,8 +9,8 @@ BATCH_PRECISION = 0.5  # in samples; so a gap that the state explains as well is
 NORMAL_PRIOR = 8.0  # a gene's distribution starts from this many normal values
 CURVE_KNOTS = 129  # an even grid over eight SDs
 SHAPE_KNOTS = 48  # enough to follow two sharp modes
-SHAPE_TERMS = 12  # of a batch's map, so that it is smooth
-BLUR = 2.0  # SDs over the root of the count: the width over which a distribution is smoothed
+SHAPE_TERMS = 16  # of a batch's map, so that it is smooth
+BLUR = 8.0  # SDs over the count: the width over which a distribution is smoothed, which spans a few values
 NULL_BATCHES = 32  # drawn by lot, to measure what chance gives
 
 # The adversary

@@ -40,7 +40,9 @@ def fit_shape(scores: Tensor, batch: Tensor, contrasts: Contrasts, reach: float)
         return counts, own[:-1], torch.tensordot(axes.T, contrasts.from_target(gaps), 1)
 
     counts, below, parts = by_columns(tally, scores)
-    excesses = each(lambda part: part[0] - by_chance(part[0], part[1:], counts), list(parts), scores.device)
+    squares = (parts[:-1].square() * counts).sum(dim=(2, 3))  # the last part is much like the mean, which is done
+    spare = float(((squares[:, 0] / (squares[:, 1:].mean(dim=1) + 1e-30)).mean() - 1).clamp(0, 1))
+    excesses = each(lambda part: part[0] - by_chance(part[0], part[1:], counts, spare), list(parts), scores.device)
     change = torch.tensordot(axes, torch.stack(excesses), 1)
     own = smooth_shares(below, counts, knots).movedim(0, -1)
     target = (own - change.movedim(0, -1)).sort(dim=-1).values + 1e-4 * knots  # so that flat stretches invert

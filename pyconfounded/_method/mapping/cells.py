@@ -160,7 +160,7 @@ class CellReference:
         runs = Runs(torch.cat([cluster * 0, codes]))
         is_reference = torch.arange(len(runs.sizes), device=codes.device) == 0
         projection = Projection.of(torch.cat([drawn[:, is_used], logs]), genes, runs, study)
-        evidence = Evidence.of(projection, runs, strength=study.strength, is_reference=is_reference)
+        evidence = Evidence.of(projection, runs, strength=study.options.odds, is_reference=is_reference)
         axes, points, shift = projection.embedded(evidence.technical, runs)
         into = _regression(points[: len(known)], known)
         back = _regression(known, points[: len(known)])[:-1]
