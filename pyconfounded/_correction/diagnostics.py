@@ -1,7 +1,6 @@
 """Measure what a correction did."""
 
 import hashlib
-import warnings
 from collections import Counter
 from dataclasses import replace
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.ensemble import RandomForestClassifier
+from torch.nn.functional import one_hot
 
 from .._apply.job import Job
 from .._data.sampling import Sample, covering_sample
@@ -22,7 +21,6 @@ from .._metrics.scores import rank_wins
 from .._model import Findings, Fit
 from .._numerics import blocks
 from .._numerics.pieces import group_means
-from .._numerics.threads import each
 from .._options.options import Options
 from .._paper.model import PaperModel
 from .._runtime.devices import plain_torch, to_device
@@ -30,22 +28,36 @@ from .._runtime.devices import plain_torch, to_device
 ROWS = 900
 GENES = 500
 BATCHES = 12
-TREES = 48
+FERNS = 500
 
 
-def detectability(values: np.ndarray, batch: np.ndarray, clusters: np.ndarray, seed: int) -> float:
-    """AUC of a forest's out-of-bag votes for each batch against the rest, among samples of one cluster."""
-    names, batch = np.unique(batch, return_inverse=True)
+def detectability(votes: np.ndarray, batch: np.ndarray, clusters: np.ndarray) -> float:
+    """The AUC of samples x batches of votes, for each batch against the rest, among samples of one cluster."""
+    names = np.unique(batch)
     if len(names) < 2:
         return np.nan
-    forest = RandomForestClassifier(TREES, min_samples_leaf=2, oob_score=True, random_state=seed)
-    votes = forest.fit(values, batch).oob_decision_function_
     for strata in (clusters, np.zeros_like(clusters)):  # clusters that each hold one batch leave no pair to compare
-        wins, inside, outside = rank_wins(votes, batch[:, None] == np.arange(len(names)), strata)
+        wins, inside, outside = rank_wins(votes, batch[:, None] == names, strata)
         pairs = (inside * outside).sum()
         if pairs:
             break
     return float(wins.sum() / pairs)
+
+
+def _fern_votes(values: np.ndarray, batch: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Samples x batches, by a forest of random trees of two cuts (Ozuysal 2007). No sample votes on itself."""
+    genes = rng.integers(values.shape[1], size=(2, FERNS))
+    is_above = values[:, genes] > values[rng.integers(len(values), size=genes.shape), genes]
+    leaves = torch.as_tensor(is_above[:, 0] + 2 * is_above[:, 1] + 4 * np.arange(FERNS))
+    in_leaf = torch.zeros(len(values), 4 * FERNS, device="cpu").scatter_(1, leaves, 1)
+    own = one_hot(torch.as_tensor(np.unique(batch, return_inverse=True)[1])).float()
+    counts, sizes = in_leaf.T @ own, own.sum(dim=0)
+    prior = counts.mean(dim=1, keepdim=True) / sizes.mean() * 8 + 1e-3  # eight samples' worth of the pooled shares
+    with_own, without_own = (
+        in_leaf @ (((counts - less).clamp_min(0) + prior) / (sizes - less + 8)).log() for less in (0, 1)
+    )
+    votes = with_own.lerp(without_own, own)
+    return (votes - votes.mean(dim=1, keepdim=True)).numpy()
 
 
 class _Change:
@@ -157,11 +169,10 @@ def _measured(whole: Job, clusters: np.ndarray, names: list[str], *, is_embeddin
             change.add(model.basis(logs).numpy(), output.embedding)
         else:
             change.add(given, output.embedding)
-    clusters = clusters[rows]
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # of batches with few samples
-        before, after = each(
-            lambda values: detectability(values, batch[rows], clusters, model.seed), list(change.before_and_after())
-        )
+    votes = (
+        _fern_votes(values, batch[rows], np.random.default_rng(model.seed)) for values in change.before_and_after()
+    )
+    before, after = (detectability(own, batch[rows], clusters[rows]) for own in votes)
     return {
         "most_moved": [
             names[genes[at]] for at in np.argsort(-change.squared)[:5] if has_genes and change.squared[at] > 0

@@ -9,6 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from sklearn.base import clone
+from sklearn.ensemble import RandomForestClassifier
 
 from .._apply.job import Job
 from .._data.sampling import Sample, covering_sample
@@ -17,10 +19,12 @@ from .._method.cells.clusters import k_means
 from .._method.model import ResidualModel
 from .._numerics.threads import each
 from .._runtime.devices import to_device
-from .diagnostics import BATCHES, ROWS, detectability
+from .diagnostics import BATCHES, detectability
 
-GENES = 2000  # the most variable ones
-REFITTED_ROWS = 2000
+GENES = 1000  # the most variable ones
+TREES = 48
+REFITTED_ROWS = 1000
+HELD_ROWS = 500
 CELLS_PER_CLUSTER = 40  # among which the batches are compared
 
 
@@ -35,7 +39,9 @@ def _split(sample: Sample, model: ResidualModel) -> tuple[np.ndarray, np.ndarray
     place[order] = np.arange(len(order)) - np.searchsorted(stratum[order], stratum[order])
     is_held = (place % 3 == 2) & np.isin(batch, np.argsort(-np.bincount(batch), kind="stable")[:BATCHES])
     fitted, held = np.flatnonzero(~is_held), np.flatnonzero(is_held)
-    return fitted[covering_sample(stratum[fitted], REFITTED_ROWS, rng)], held[covering_sample(batch[held], ROWS, rng)]
+    return fitted[covering_sample(stratum[fitted], REFITTED_ROWS, rng)], held[
+        covering_sample(batch[held], HELD_ROWS, rng)
+    ]
 
 
 def _logs(model: ResidualModel, sample: Sample, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -59,7 +65,9 @@ def hiding_figures(model: ResidualModel, sample: Sample, refit: Callable[[Sample
         centres = k_means(points, len(held) // CELLS_PER_CLUSTER + 1, torch.Generator().manual_seed(model.seed))
         clusters = torch.cdist(points, centres).argmin(dim=1).numpy()
         genes = np.argsort(-both[1].var(axis=0), kind="stable")[:GENES]
-        auc, plain_auc = each(lambda logs: detectability(logs[:, genes], batch, clusters, model.seed), list(both))
+        forest = RandomForestClassifier(TREES, min_samples_leaf=2, oob_score=True, random_state=model.seed)
+        forests = each(lambda logs: clone(forest).fit(logs[:, genes], batch), list(both))
+    auc, plain_auc = (detectability(own.oob_decision_function_, batch, clusters) for own in forests)
     return {
         "held_out_samples": len(held),
         "held_out_auc": auc,

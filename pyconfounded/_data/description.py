@@ -126,9 +126,7 @@ def _scale_of(matrix: Matrix, some: np.ndarray, claims: Sequence[Claim]) -> tupl
 
 def _family_of(matrix: Matrix, some: np.ndarray, seen: Profile, *, has_readings: bool) -> tuple[type[Scale], str]:
     """docs/python.md gives the rules."""
-    frame = pd.DataFrame(some).where(lambda values: (values >= seen.low) & (values <= seen.high) | (values == 0))
-    means, sds = frame.mean(), frame.std()
-    if seen.negative > WHOLE and (means.abs() / sds).median() < 0.5:
+    if seen.negative > WHOLE and pd.Series.div(*_moments(some, seen)).abs().median() < 0.5:
         return Scores, "each gene is centred"
     if seen.negative:
         return Logs, "some are negative"
@@ -142,9 +140,15 @@ def _family_of(matrix: Matrix, some: np.ndarray, seen: Profile, *, has_readings:
         return Linear, "some are too large for logs"
     if seen.base == NOT_LOGGED:
         return Linear, "each row's least values stand as one count to two"
-    if seen.base is None and tail(some) > LINEAR_TAIL and _spread_follows_level(means, sds):
+    if seen.base is None and tail(some) > LINEAR_TAIL and _spread_follows_level(*_moments(some, seen)):
         return Linear, "a gene's spread grows with its level"
     return Logs, "they are small, and not whole"
+
+
+def _moments(some: np.ndarray, seen: Profile) -> tuple[pd.Series, pd.Series]:
+    """Each gene's mean and SD."""
+    frame = pd.DataFrame(some).where(lambda values: (values >= seen.low) & (values <= seen.high) | (values == 0))
+    return frame.mean(), frame.std()
 
 
 def _spread_follows_level(means: pd.Series, sds: pd.Series) -> bool:

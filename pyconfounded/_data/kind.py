@@ -20,7 +20,7 @@ FEW_ROWS = 100  # no study of cells has fewer
 MANY_ROWS = 1000  # and hardly a bulk study with so many zeros has more
 DROPLET_DEPTH = 30  # molecules of each gene that is detected; a microbiome has more
 PLATE_GENES = 500  # are detected in a deeply read cell; a microbiome has fewer taxa
-UNEQUAL_TOTALS = 1.25  # between the quartiles, in some genes of normalised cells; a microbiome has counts or shares
+UNEQUAL_TOTALS = 1.25  # between the quartiles of totals that aren't those of shares
 TAXON = re.compile(r"[kpcofgs]__|^(z?otu|asv|sv)[-_. ]?\d+$", re.IGNORECASE)
 GROUPS = 5, 6  # of genes, and genes in each: more than the covariates that are commonly regressed out
 FLAT = 0.1  # of the spread of undetected values lies off the plane that those covariates give them
@@ -38,19 +38,23 @@ def kind_of(values: np.ndarray, scale: Scale, rows: int, genes: pd.Index | None)
         if rows > FEW_ROWS and floor(logs).isinf().all() and _stands_for_zeros(logs, rows, isinstance(scale, Scores)):
             return "cells", "the values stand for the many zeros of single cells"
         return "bulk", "genes don't drop out as they do in single cells"
-    linear = logs.nan_to_num().clamp_min_(0).double().expm1_()
+    linear = logs.nan_to_num().clamp_min_(0).expm1_()
     molecules = float((linear.sum(dim=1) / least_positive(linear, 1)).median())  # if the least value stands for one
-    detected = float((linear > 0).sum(dim=1).median())
+    detected = float(linear.sign().sum(dim=1).median())
     if dropout(logs <= 0, ~logs.isnan()) <= DROPOUT * min(molecules / SMALL_LIBRARY[rows >= MANY_ROWS / 2], 1):
         return "bulk", "genes don't drop out as they do in single cells"
     if rows <= FEW_ROWS:
         return "bulk", f"there are only {rows}, though with many zeros"
     is_like_cells = molecules <= DROPLET_DEPTH * detected if molecules <= DEEP_LIBRARY else detected >= PLATE_GENES
-    low, high = linear.sum(dim=1).quantile(linear.new_tensor([0.25, 0.75]))
-    is_part = high > UNEQUAL_TOTALS * low and not np.allclose(linear, linear.round(), rtol=1e-3) and scale.name == "log"
-    if is_like_cells or is_part or rows >= MANY_ROWS:
+    if is_like_cells or rows >= MANY_ROWS or (scale.name == "log" and _are_some_genes(linear)):
         return "cells", "genes drop out as they do in single cells"
     return None, "they have the many zeros of cells, and the depth of bulk samples such as microbiomes"
+
+
+def _are_some_genes(linear: Tensor) -> bool:
+    """Of normalised cells. A microbiome has counts or shares."""
+    low, high = linear.sum(dim=1).quantile(linear.new_tensor([0.25, 0.75]))
+    return bool(high > UNEQUAL_TOTALS * low) and not torch.allclose(linear, linear.round(), rtol=1e-3)
 
 
 def dropout(undetected: Tensor, measured: Tensor) -> float:

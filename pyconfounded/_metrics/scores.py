@@ -4,7 +4,6 @@ import warnings
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata
 from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics.pairwise import euclidean_distances, rbf_kernel
@@ -17,13 +16,10 @@ SMALL = 300  # up to this many samples, cross-validation is done three times ove
 
 def rank_wins(votes: np.ndarray, member: np.ndarray, strata: np.ndarray) -> np.ndarray:
     """Per stratum and class: Mann-Whitney's U of the class's votes against the rest, its size, and the rest's."""
-    rows = []
-    for stratum in np.unique(strata):
-        inside = member[strata == stratum]
-        count = inside.sum(0)
-        wins = (rankdata(votes[strata == stratum], axis=0) * inside).sum(0) - count * (count + 1) / 2
-        rows.append([wins, count, len(inside) - count])
-    return np.array(rows).transpose(1, 0, 2)
+    inside = pd.DataFrame(member).groupby(strata)
+    count, ranks = inside.sum().to_numpy(), pd.DataFrame(votes).groupby(strata).rank()
+    wins = (ranks * member).groupby(strata).sum().to_numpy() - count * (count + 1) / 2
+    return np.array([wins, count, inside.size().to_numpy()[:, None] - count])
 
 
 def leak(votes: np.ndarray, batch: np.ndarray, labels: np.ndarray) -> float:

@@ -51,7 +51,9 @@ def principal_axes(centred: Tensor, rank: int, generator: torch.Generator, *, ro
     basis = centred.new_empty(columns, 0)
     images = [normal(generator, centred, columns, rank + -rank % LANES)]
     while len(images) <= rounds and basis.shape[1] < columns:
-        block = torch.linalg.qr(torch.cat([basis, images[-1]], dim=1)).Q[:, basis.shape[1] :]
+        block = images[-1][:, : columns - basis.shape[1]]
+        for _ in range(3):  # where the data has no further direction, the first two give one from rounding
+            block = torch.linalg.qr(torch.addmm(block, basis, basis.T @ block, alpha=-1)).Q
         basis = torch.cat([basis, block], dim=1)
         images.append(_scatter(centred, block))
     vectors = torch.linalg.eigh((basis.T @ torch.cat(images[1:], dim=1)).double()).eigenvectors

@@ -3,11 +3,13 @@
 import numpy as np
 import torch
 from sklearn.cluster import KMeans
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 from ..._numerics.pieces import group_means
 from .. import settings
+
+_THREADS = ThreadpoolController()  # it takes a while to find the libraries
 
 
 def cluster_count(cells: int) -> int:
@@ -20,7 +22,7 @@ def k_means(points: Tensor, clusters: int, generator: torch.Generator) -> Tensor
     rows = rows[np.lexsort((rows.sum(axis=1), rows[:, 0]))]  # so that the cells' order changes nothing
     distinct = rows[np.diff(rows, axis=0, prepend=np.nan).any(axis=1)]
     seed = int(torch.randint(2**31, (1,), generator=generator))
-    with threadpool_limits(1):
+    with _THREADS.limit(limits=1):
         found = KMeans(min(clusters, len(distinct)), n_init=1, max_iter=10, random_state=seed).fit(distinct)
     return torch.as_tensor(found.cluster_centers_, dtype=points.dtype, device=points.device)
 

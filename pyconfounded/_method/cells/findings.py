@@ -12,7 +12,7 @@ from .model import CellPart
 from .runs import Runs
 from .state import Placed
 
-CHECKED_CELLS = 4000
+CHECKED_CELLS = 2000
 NEIGHBOURS = 15
 CLUSTERS = 20
 SPLIT = 0.1  # of the neighbours from other batches that mixed cells would have

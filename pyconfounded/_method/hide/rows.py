@@ -77,7 +77,7 @@ class Reading:
         """The state's slopes are shrunk by `types_differ`, the chance that batches hold different kinds of sample."""
         samples = len(seen.batch)
         points = seen.embedding[:, : min(samples // settings.SAMPLES_PER_AXIS + 1, method_settings.RANK)]
-        clusters = min(samples // settings.SAMPLES_PER_AXIS + 1, method_settings.MOST_CLUSTERS)
+        clusters = min(samples // settings.SAMPLES_PER_AXIS + 1, settings.MOST_CLUSTERS)
         cluster = large_clusters(points, k_means(points, clusters, generator)).unique(return_inverse=True)[1]
         centres = group_means(points, cluster)
         radius = float(torch.cdist(points, centres).amin(dim=1).square().median()) + 1e-30  # squared

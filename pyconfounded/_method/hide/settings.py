@@ -2,6 +2,7 @@
 
 # What a gene's distribution is conditioned on
 SAMPLES_PER_AXIS = 8  # and per cluster; with fewer, the state would explain each sample's own noise
+MOST_CLUSTERS = 32  # with more, the fit takes longer and hides no better
 APART_POWER = 8  # of one batch's excess share; with seven of eight samples, a cluster is a tenth apart
 BATCH_PRECISION = 0.5  # in samples; so a gap that the state explains as well is left to the state
 
