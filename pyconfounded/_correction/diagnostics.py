@@ -26,9 +26,9 @@ from .._paper.model import PaperModel
 from .._runtime.devices import plain_torch, to_device
 
 ROWS = 900
-GENES = 500
+GENES = 512
 BATCHES = 12
-FERNS = 500
+FERNS = 256
 
 
 def detectability(votes: np.ndarray, batch: np.ndarray, clusters: np.ndarray) -> float:

@@ -18,7 +18,7 @@ FAMILIES: dict[str, type[Scale]] = {family.name: family for family in (Counts, L
 BASES = {"log2": 2.0, "log10": 10.0, "log1p": math.e}
 USUAL_BASES = {"cells": math.e, "bulk": 2.0}
 NOUNS = {"cells": "cells", "bulk": "bulk samples"}
-TELLING = 2000, 2**23  # the most rows, and values, that are read
+TELLING = 1000, 2**22  # the most rows, and values, that are read
 LINEAR_TAIL = 4.0  # logs of any kind have a shorter one
 SAID = "you said so"
 

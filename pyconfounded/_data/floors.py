@@ -10,7 +10,7 @@ from torch import Tensor
 from .._matrix.values import Matrix
 from .profile import STRAY, least_value, some_rows
 
-SEEN_VALUES = 2**22
+SEEN_VALUES = 2**20
 FEWEST_ROWS = 8
 PILE = 0.01  # of a sample's values; so many tie at its least one only if that is a count of zero or of one
 

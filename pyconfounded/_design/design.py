@@ -1,7 +1,9 @@
 """The experiment's design as the user gave it: a frame of columns for each role."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -72,7 +74,10 @@ class Design:
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Design":
         parts = {role: frame.iloc[rows].reset_index(drop=True) for role, frame in self.frames.items() if len(frame)}
-        return replace(self, **parts)
+        own = copy(self)  # which needs no check again
+        vars(own).update(parts)
+        vars(own).pop("_combined", None)
+        return own
 
     def subjects(self) -> np.ndarray:
         """A code per sample, which only samples of the same material share."""
@@ -121,6 +126,10 @@ class Design:
 
     def combined(self) -> pd.Categorical:
         """One label per combination of the batch keys."""
+        return self._combined
+
+    @cached_property
+    def _combined(self) -> pd.Categorical:
         first, *rest = (pd.Series(labels(column)) for _, column in self.batch.items())
         if not rest:
             return labels(first)

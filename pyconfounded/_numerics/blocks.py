@@ -3,7 +3,6 @@
 from itertools import pairwise
 
 TILE = 256  # the most rows of a product
-RUN = 8 * TILE  # rows of work that takes many small steps, for each of which the threads queue
 PLACED_ROWS = 4 * TILE  # cells whose states are aligned at a time
 STRIP = 64, 256  # the fewest and the most columns at a time; products of fewer run at well under the CPU's speed
 

@@ -119,6 +119,9 @@ class Stored:
         return self.row.long().mul_(self.genes).add_(self.gene)
 
     def dense(self, values: Tensor) -> Tensor:
+        if not values.is_cuda and values.dtype == torch.float32:
+            stored = values.numpy(), self.gene.numpy(), self.starts.numpy()
+            return torch.from_numpy(sp.csr_array(stored, (len(self), self.genes)).toarray())
         return values.new_zeros(len(self) * self.genes).scatter_(0, self.places(), values).view(-1, self.genes)
 
     def chosen(self, values: Tensor, genes: Tensor) -> Tensor:

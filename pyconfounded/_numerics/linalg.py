@@ -5,7 +5,7 @@ from functools import reduce
 import torch
 from torch import Tensor
 
-from .blocks import RUN
+from .blocks import TILE
 from .normal import normal
 from .pieces import by_rows
 from .threads import each
@@ -38,7 +38,7 @@ def product(tall: Tensor, other: Tensor) -> Tensor:
 
 def _scatter(centred: Tensor, basis: Tensor) -> Tensor:
     """`centred.T @ centred @ basis`, on all cores."""
-    pieces = centred.split(len(centred) if centred.is_cuda else RUN)
+    pieces = centred.split(len(centred) if centred.is_cuda else 2 * TILE)
     return reduce(torch.add, each(lambda piece: (piece @ basis).T @ piece, pieces, centred.device)).T
 
 

@@ -67,11 +67,13 @@ def test_each_design_of_version_2_gives_its_stored_output(name, tmp_path):
             assert close.mean() > 0.997
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in (FIXTURES / "v3").glob("*.safetensors")))
-def test_a_version_3_model_gives_its_stored_output(name):
-    stored = ad.read_h5ad(FIXTURES / "v3" / f"{name}.h5ad")
+@pytest.mark.parametrize(
+    "name", sorted(f"{path.parent.name}/{path.stem}" for path in FIXTURES.glob("v[34]/*.safetensors"))
+)
+def test_a_model_of_version_3_or_4_gives_its_stored_output(name):
+    stored = ad.read_h5ad(FIXTURES / f"{name}.h5ad")
     design = {role: stored.obs[list(columns)] for role, columns in stored.uns["design"].items()}
-    model = pc.Confounded.load(FIXTURES / "v3" / f"{name}.safetensors")
+    model = pc.Confounded.load(FIXTURES / f"{name}.safetensors")
     fixed = dense(model.transform(stored.X, **design))
     assert np.isclose(fixed, dense(stored.layers["confounded"]), rtol=2e-3, atol=2e-3).mean() > 0.99
     assert not np.allclose(fixed, dense(stored.X), atol=0.05)
@@ -83,6 +85,12 @@ def test_a_version_3_model_gives_its_stored_labels():
     query = ad.AnnData(stored.X, stored.obs[["batch"]], stored.var)
     pc.pp.confounded(query, model=FIXTURES / "v3" / "labels.safetensors")
     assert (query.obs["label_predicted"].astype(str) == stored.obs["label_predicted"].astype(str)).mean() > 0.95
+
+
+def test_a_version_4_lasso_model_gives_its_stored_chances():
+    stored = ad.read_h5ad(FIXTURES / "v4" / "lasso.h5ad")
+    chances = pc.tl.LassoModel.load(FIXTURES / "v4" / "lasso.model").predict(stored)
+    np.testing.assert_allclose(chances, stored.obs["chance"], atol=1e-3)
 
 
 def test_format_1_still_opens():
