@@ -6,9 +6,11 @@ from unittest.mock import patch
 import cells
 import cohorts
 import methods
+import numpy as np
 import pandas as pd
 import public
 import torch
+from anndata import AnnData
 from harness import run, show
 
 from pyconfounded._method import settings
@@ -37,12 +39,16 @@ WITHOUT = {
 }
 
 
+def embedding(adata: AnnData) -> np.ndarray:
+    return methods.confounded(adata, output="embedding").embedding
+
+
 def parts() -> None:
-    studies, real, rows = cells.drawn_studies(8), list(map(public.cohort, public.COHORTS)), {}
+    studies, real, rows = cells.drawn_studies(8), [public.quick(name) for name in public.TWELVE], {}
     for part, switch in WITHOUT.items():
         with switch:
             drawn = pd.DataFrame(cells.against_truth(methods.confounded, study) for study in studies).mean()
-            scored = pd.DataFrame(cohorts.scored(cohorts.embedding, adata) for adata in real).mean()
+            scored = pd.DataFrame(cohorts.scored(embedding, adata) for adata in real).mean()
             rows[part] = {
                 "error in mixing": drawn["mixing"],
                 "error in profiles": drawn["profiles"],

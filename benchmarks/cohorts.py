@@ -81,6 +81,34 @@ def compare(*chosen: Callable[[AnnData], np.ndarray]) -> None:
         show(table.rename_axis(name), ".2f")
 
 
+def zeros_alone(adata: AnnData) -> np.ndarray:
+    """The zeros stay, and each other value becomes its gene's mean in the cell's type: no batch is left in those."""
+    values = pd.DataFrame(methods.dense(adata.X))
+    return values.where(values == 0, values[values != 0].groupby(adata.obs["label"].to_numpy()).transform("mean"))
+
+
+def twelve() -> None:
+    """At most 6,000 cells of each, with their variable genes."""
+    rows = {}
+    for name in public.TWELVE:
+        adata = public.quick(name)
+        ours, hidden = (methods.correct(method, adata) for method in (methods.confounded, methods.hidden))
+        of_genes = {"ComBat": methods.correct(methods.combat, adata).genes, "default": ours.genes}
+        of_genes |= {"zeros alone": zeros_alone(adata).to_numpy(), "hide": hidden.genes}
+        views = {"Harmony": methods.harmony_on(scaled_components(adata.X), adata.obs), "embedding": ours.embedding}
+        views |= {view: scaled_components(values) for view, values in of_genes.items()}
+        rows[name] = {
+            f"{view} {score}": value
+            for view, points in views.items()
+            for score, value in (
+                ("purity", scores.purity(points, adata.obs["label"]).mean()),
+                ("mixing", min(scores.mixing(points, adata.obs["batch"], adata.obs["label"]), 1)),
+            )
+        }
+    table = pd.DataFrame(rows)
+    show(table.assign(mean=table.mean(axis=1)).T, ".2f")
+
+
 def quick() -> None:
     compare(uncorrected, combat, embedding, genes, use_rep)
 
@@ -90,4 +118,4 @@ def scvi() -> None:
 
 
 if __name__ == "__main__":
-    run(quick, scvi)
+    run(twelve, quick, scvi)

@@ -8,7 +8,7 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import public
-from harness import run, show
+from harness import apart, run, seconds, show
 from scipy.stats import false_discovery_control
 
 import pyconfounded as pc
@@ -16,6 +16,12 @@ import pyconfounded as pc
 SVA = """
 file <- commandArgs(TRUE); t <- read.csv(file); design <- model.matrix(~t$label); set.seed(0)
 write.csv(sva::sva(t(t[-1]), design, design[, 1, drop = FALSE])$sv, file, row.names = FALSE)
+"""
+CORRELATED = """
+file <- commandArgs(TRUE); t <- read.csv(file); y <- t(t[-(1:3)]); design <- model.matrix(~ t$label + factor(t$batch))
+start <- Sys.time(); alike <- limma::duplicateCorrelation(y, design, block = t$subject)$consensus
+limma::eBayes(limma::lmFit(y, design, block = t$subject, correlation = alike))
+write.csv(data.frame(seconds = as.numeric(Sys.time() - start, units = "secs")), file, row.names = FALSE)
 """
 VOOM = """
 file <- commandArgs(TRUE); t <- read.csv(file); design <- model.matrix(~ t$label + t$batch)
@@ -94,5 +100,45 @@ def real() -> None:
     show(pd.DataFrame(rows).T, ".0f")
 
 
+def by_lot() -> None:
+    """The share of 20 conditions, drawn by lot among the donors, that give any hit."""
+    for name, donor in (("covid_3batches", "donor"), ("aml_vangalen", "batch")):
+        adata, found = public.stored(name), []
+        adata = adata[:, np.sort(np.argsort(-np.ravel((adata.X > 0).sum(axis=0)))[:1000])].copy()
+        donors = adata.obs[donor].cat.codes.to_numpy()
+        for seed in range(20):
+            adata.obs["lot"] = np.array(["a", "b"])[
+                np.random.default_rng(seed).permutation(donors.max() + 1)[donors] % 2
+            ]
+            design = {"sample_key": donor, "batch_key": "batch" if donor != "batch" else None}
+            genes = pc.tl.differential(adata, "lot", groupby="label", **design)
+            numbers = pc.tl.abundance(adata, "lot", "label", **design)
+            found.append(
+                [(genes["q_value"] < 0.05).groupby(genes["group"]).any().mean(), numbers["q_value"].min() < 0.05]
+            )
+        print("{}: {:.3f} for a type's genes, and {:.3f} for the numbers".format(name, *np.mean(found, axis=0)))
+
+
+def _paired(samples: int) -> ad.AnnData:
+    """20,000 genes, with two samples of each subject."""
+    rng, subject = np.random.default_rng(0), np.arange(samples) // 2
+    values = (
+        rng.standard_normal((samples, 20_000), np.float32)
+        + rng.standard_normal((samples // 2, 20_000), np.float32)[subject]
+    )
+    obs = pd.DataFrame({"label": subject % 2, "batch": rng.integers(4, size=samples), "subject": subject}).astype(str)
+    return ad.AnnData(values + 8, obs.rename(index=str))
+
+
+def _mixed_seconds(samples: int) -> float:
+    return seconds(pc.tl.differential, _paired(samples), "label", "batch", subject_key="subject")
+
+
+def speed() -> None:
+    (small, _), (large, memory), adata = apart(_mixed_seconds, 200), apart(_mixed_seconds, 2000), _paired(200)
+    peer = in_r(CORRELATED, adata.obs.join(adata.to_df()))["seconds"].item()
+    print(f"Over limma: {small / peer:.2g}. Ten times the samples: {large / small:.1f} times, in {memory:.1f} GiB")
+
+
 if __name__ == "__main__":
-    run(planted, real)
+    run(planted, real, by_lot, speed)

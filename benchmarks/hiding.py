@@ -1,7 +1,8 @@
 """Whether a classifier still finds the batch, what `hide=True` costs, and whether it helps in a new cohort."""
 
+from unittest.mock import patch
+
 import methods
-import numpy as np
 import pandas as pd
 import public
 import scores
@@ -38,37 +39,25 @@ def of_genes(adata: AnnData, genes: object) -> pd.Series:
     )
 
 
-def of_embedding(adata: AnnData, points: np.ndarray) -> pd.Series:
-    from scib_metrics.benchmark import Benchmarker
-
-    adata.obsm.update(before=methods.components(adata.X), after=points)
-    scib = Benchmarker(
-        adata, "batch", "label", ["after"], pre_integrated_embedding_obsm_key="before", progress_bar=False
-    )
-    scib.benchmark()
-    totals = scib.get_results().loc["after", ["Batch correction", "Bio conservation", "Total"]].astype(float)
-    leak = scores.neighbour_leak(points, adata.obs["batch"], adata.obs["label"])
-    return pd.Series({"neighbour_leak": leak, **totals})
-
-
 def on_small_cell_sets(chosen: dict[str, methods.Method]) -> None:
     rows = {}
     for name, method in chosen.items():
         for key in public.SMALL_CELL_SETS:
             result = methods.correct(method, adata := public.logs(key))
             genes = [] if result.genes is None else [of_genes(adata, result.genes)]
-            rows[name, key] = pd.concat([*genes, of_embedding(adata, result.points)])
+            leak = scores.neighbour_leak(result.points, adata.obs["batch"], adata.obs["label"])
+            rows[name, key] = pd.concat([*genes, pd.Series({"neighbour_leak": leak})])
     table = pd.DataFrame(rows).T
     show(table.groupby(level=0, sort=False).mean())
     show(table["forest_leak"].unstack(sort=False), ".2f")
 
 
 def cells() -> None:
-    on_small_cell_sets(METHODS | {"Harmony": methods.harmony, "Scanorama": methods.scanorama})
+    on_small_cell_sets(METHODS | {"Harmony": methods.harmony})
 
 
-def scvi() -> None:
-    on_small_cell_sets({"scVI": methods.scvi})
+def scanorama() -> None:
+    on_small_cell_sets({"Scanorama": methods.scanorama})
 
 
 def bulk() -> None:
@@ -80,14 +69,23 @@ def bulk() -> None:
 
 
 def unseen() -> None:
-    """The forest leak in every other cell, with a model that was fitted on the rest."""
+    """The forest leak in every other sample, with a model that was fitted on the rest."""
     leaks = {}
-    for name in public.SMALL_CELL_SETS:
+    for name in (*public.SMALL_CELL_SETS, *BULK_SETS[1:]):
         adata = public.logs(name)
         seen, new = adata[::2], adata[1::2].copy()
-        model = pc.Confounded(hide=True).fit(seen.X, batch=seen.obs["batch"])
-        leaks[name] = of_genes(new, model.transform(new.X, batch=new.obs["batch"]))["forest_leak"]
-    show(pd.DataFrame([leaks]).assign(mean=np.mean(list(leaks.values()))), ".2f")
+        models = {hide: pc.Confounded(hide=hide).fit(seen.X, batch=seen.obs["batch"]) for hide in (False, True)}
+        leaks[name] = {
+            f"hide={hide}": of_genes(new, model.transform(new.X, batch=new.obs["batch"]))["forest_leak"]
+            for hide, model in models.items()
+        }
+    show(pd.DataFrame(leaks).T, ".2f")
+
+
+def adversary() -> None:
+    """Hiding by the maps alone."""
+    with patch("pyconfounded._method.hide.fit.fit_adversary", lambda residuals, *_: (None, residuals[:0, :3])):
+        on_small_cell_sets({"Without the adversary": methods.hidden})
 
 
 def markers() -> None:
@@ -114,4 +112,4 @@ def transfer() -> None:
 
 
 if __name__ == "__main__":
-    run(cells, scvi, bulk, unseen, markers, transfer)
+    run(cells, scanorama, bulk, unseen, adversary, markers, transfer)

@@ -13,6 +13,10 @@ import pyconfounded as pc
 
 SMALL_CELL_SETS = "pbmc_3chem", "panc8_1k", "kang_ctrl_stim", "mixology_4batch", "mixology_rnamix", "pancreas_wang_xin"
 COHORTS = "aml_vangalen", "islets_2species", "pbmc_sorted_wide", "cite_vs_asap"
+TWELVE = (
+    *("ding_2methods", "starmap_cortex", "adt_13studies", "covid_3batches", "liver_8sections", "panc8_1k"),
+    *("pbmc_3chem", "mixology_4batch", "kang_ctrl_stim", "aml_vangalen", "islets_2species", "cite_vs_asap"),
+)
 VARIABLE_GENES = 2000
 
 

@@ -22,21 +22,20 @@ COMMANDS = (
 )
 
 
-def beside_harmony(method: methods.Method, runs: int) -> None:
+def default() -> None:
     """Kang's 12,000 cells. Both methods get their imports and warm-up for free."""
-    adata, pair = public.planted_donors(), (method, methods.harmony)
+    adata, pair = public.planted_donors(), (methods.confounded, methods.harmony)
     for each in pair:
         methods.correct(each, adata[::10])
-    ours, peer = np.median([[seconds(methods.correct, each, adata) for each in pair] for _ in range(runs)], axis=0)
-    print(f"Over PCA and harmonypy: {ours / peer:.1f} (medians of {runs})\n")
-
-
-def default() -> None:
-    beside_harmony(methods.confounded, 5)
+    ours, peer = np.median([[seconds(methods.correct, each, adata) for each in pair] for _ in range(5)], axis=0)
+    print(f"Over PCA and harmonypy: {ours / peer:.1f} (medians of five)\n")
 
 
 def hide() -> None:
-    beside_harmony(methods.hidden, 3)
+    adata, pair = public.planted_donors(), (methods.hidden, methods.confounded)
+    methods.correct(methods.hidden, adata[::10])
+    hidden, plain = np.median([[seconds(methods.correct, each, adata) for each in pair] for _ in range(3)], axis=0)
+    print(f"Over the default: {hidden / plain:.1f} (medians of three)\n")
 
 
 def shell() -> None:

@@ -188,7 +188,9 @@ def test_adapt_learns_a_batch_and_leaves_the_others(scale, tmp_path):
         model.adapt(adata.X, batch=batch)
 
 
-def test_a_model_that_hides_says_that_new_batches_still_show(counts):
+def test_new_counts_are_hidden_and_stay_whole(counts):
     model = pc.Confounded(hide=True).fit(counts.X, batch=counts.obs["batch"])
-    with pytest.warns(UserWarning, match="a classifier can still tell them"):
-        model.adapt(counts.X[:100], batch=["new"] * 100)
+    rows = (counts.obs["batch"] == "batch1").to_numpy()
+    fixed = dense(model.transform(counts.X[rows], batch=["new"] * rows.sum()))
+    np.testing.assert_array_equal(fixed, fixed.round())
+    assert (fixed[dense(counts.X[rows]) == 0] > 0).mean() > 0.01

@@ -129,3 +129,17 @@ def test_the_lasso_grid_on_a_gpu_is_the_cpus(bulk):
     on_gpu, on_cpu = (optimizers.fit("torch", values, labels, [0.05], 0, device)[-1] for device in ("cuda", "cpu"))
     assert np.abs(on_cpu.coefficients).max() > 0.5
     np.testing.assert_allclose(on_gpu.coefficients, on_cpu.coefficients, atol=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["cells", "bulk"])
+def test_a_hidden_and_labelled_mapping_on_a_gpu_is_the_cpus(kind, tmp_path):
+    adata = pc.datasets.simulate(*((600, 150) if kind == "cells" else (90, 100)), n_batches=3, scale="counts")
+    guide = {"labels": "label"} if kind == "cells" else {}
+    reference, query = (adata[(adata.obs["batch"] == "batch2") == is_new].copy() for is_new in (False, True))
+    pc.pp.confounded(reference, kind=kind, hide=True, save_model=tmp_path / "model", device="cuda", **guide)
+    on_gpu, on_cpu = (
+        pc.pp.confounded(query, model=tmp_path / "model", device=device, copy=True, **guide)
+        for device in ("cuda", "cpu")
+    )
+    np.testing.assert_allclose(on_gpu.obsm["X_confounded"], on_cpu.obsm["X_confounded"], atol=0.05)
+    np.testing.assert_allclose(on_gpu.obs["confounded_support"], on_cpu.obs["confounded_support"], atol=0.05)

@@ -75,6 +75,7 @@ def test_no_stored_vector_follows_an_odd_row(odd, seed, tmp_path):
 
 
 @pytest.mark.parametrize("odd", [outliers_factor, late_rerun])
+@pytest.mark.filterwarnings("ignore:.*lie beyond")
 def test_nor_one_of_an_adapted_batch(odd, tmp_path):
     rng = np.random.default_rng(0)
     (reference, _), (query, own) = study(rng, 60), study(np.random.default_rng(0), 80)

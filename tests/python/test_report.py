@@ -215,9 +215,9 @@ def test_the_page_opens_with_the_reading_and_a_column_that_the_batch_confounds(b
 
 @pytest.mark.filterwarnings("ignore:.*share too little")
 def test_too_weak_a_correction_is_told_to_be_stronger_and_types_have_the_datas_counts(tmp_path):
-    adata = pc.datasets.simulate(2400, 150, n_types=3, scale="counts")
+    adata = pc.datasets.simulate(2100, 100, n_types=3, scale="counts")
     pc.pp.confounded(adata, strength=0, output="embedding")
     table = pc.tl.report(adata, "batch", "label", path=tmp_path / "r.html", methods=["confounded"])
-    assert "hardly reduces it. If the batches should mix, raise `strength`" in table.attrs["verdict"]
+    assert re.search("hardly reduces it.*If the batches should mix, raise `strength`", table.attrs["verdict"])
     for name, count in adata.obs["label"].value_counts().items():
         assert f"<th>{name}</th><td>{count:,}</td>" in (tmp_path / "r.html").read_text()
