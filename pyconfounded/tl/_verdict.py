@@ -115,11 +115,14 @@ def _effect(
             advice = advice.replace(f"“{judged}”", "either")
         if own is None:
             advice += f" This report stored no result: {call} makes ours."
-        return Verdict(best, judged, [f"There is a batch effect, and {ending}.", *figures, *ranking], [advice])
+        hiding = [f"If a classifier must not learn the batch, correct with {arg('hide')}."] * ("is left" in words)
+        return Verdict(best, judged, [f"There is a batch effect, and {ending}.", *figures, *ranking], [advice, *hiding])
     if own is None:
         ending, advice = "no method tried reduces it much without harming the biology", _too_much(evidence)
     elif left[own] < left[RAW] - LEAST_GAIN:
         ending, advice = f"your result “{own}” harms the biology", _too_much(evidence)
+        if (lost := table.loc[RAW, "transfer"] - table.loc[own, "transfer"]) > MOST_TRANSFER_LOST:
+            ranking.insert(0, f"After it, the other batches give {lost:.0%} fewer of the {evidence.units} their label.")
     else:
         ending, advice = f"your result “{own}” hardly reduces it", _too_little(evidence)
     return Verdict(best, judged, [f"There is a batch effect, and {ending}.", advice, *ranking], [advice])
