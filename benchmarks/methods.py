@@ -26,7 +26,7 @@ def dense(values: Any) -> np.ndarray:
 
 
 def components(values: Any) -> np.ndarray:
-    return PCA(min(COMPONENTS, values.shape[0] // 4), random_state=0).fit_transform(dense(values))
+    return PCA(min(COMPONENTS, values.shape[0] // 4, values.shape[1]), random_state=0).fit_transform(dense(values))
 
 
 @dataclass

@@ -24,7 +24,7 @@ from .. import settings
 from ..absent import is_absent
 from ..basis import Basis
 from ..bulk.model import BulkPart, KeyEffect
-from ..bulk.noise import Noise
+from ..bulk.noise import Noise, trend_basis
 from ..labels import is_new
 from ..privacy import is_one_samples
 from ..study import Samples, Study
@@ -168,9 +168,7 @@ class BulkReference:
             return gap * 0, torch.ones_like(gap)
         unshown = self._unshown(centred) * (not is_alike)
         shown = (1 - self.axes.square() @ (self.variances * unshown)).clamp_min(min(self.outside, 1))
-        dof = (counts - 1).clamp_min(1)
-        variance = moderated(centred.square().sum(dim=0) / dof / shown, float(dof.median()) / settings.HEAVY_TAILS)
-        gain = (variance.log() / 2).lerp(self._stretch(gap, counts > 0), 1 / counts.clamp_min(1)).neg().exp()
+        gain = self._gain(centred / shown.sqrt(), counts, self._stretch(gap, counts > 0))
         overall = gain[counts > 0].median()
         doubt = unshown + 1 / len(scaled) + 1 / self.count
         errors = self.outside / overall**2 * (1 / counts.clamp_min(1e-9) + 1 / self.count)
@@ -183,6 +181,26 @@ class BulkReference:
         covariance = torch.stack([level, level + (gap * self.sd)[is_seen]]).cov()
         agreement = covariance[0, 1] / covariance.diag().prod().sqrt()
         return (agreement.clamp_min(0) * (covariance[1, 1] / covariance[0, 0]).log() / 2).nan_to_num(0, 0, 0)
+
+    def _gain(self, centred: Tensor, counts: Tensor, stretch: Tensor) -> Tensor:
+        """From each gene's log SD over the reference's, shrunk to a trend, and its median to the levels' `stretch`."""
+        squares = centred.square().sum(dim=0)
+        is_known = (counts > 1) & (squares > 0)
+        if is_known.sum() < 2:
+            return (-stretch).exp().expand_as(counts)
+        half_dof = (counts[is_known] - 1) / 2
+        found = ((squares[is_known] / 2).log() - half_dof.digamma()) / 2
+        errors = half_dof.polygamma(1) / 4 + 1 / (2 * self.count)
+        mean = stretch.lerp(found.median(), 1 - 1 / (2 * half_dof.median() + 1))
+        trend = trend_basis(self.kept_slopes[0, is_known])
+        smooth = trend @ (gram_inverse(trend) @ (trend.T @ (found - found.mean())))
+        rest = found - found.mean() - smooth
+        errors = settings.HEAVY_TAILS * errors
+        excess = (rest.var() - errors.mean()).clamp_min(0)
+        share = excess / (excess + errors)
+        believed = (1 - errors.mean() * trend.shape[1] / settings.OUTSIDE_DRAWS / (smooth.var() + 1e-30)).clamp_min(0)
+        log_gain = -mean - believed * smooth - share * rest - 1.5 * share * errors
+        return (-mean).repeat(len(counts)).masked_scatter_(is_known, log_gain).exp()
 
     def _unshown(self, centred: Tensor) -> Tensor:
         """U, as a share of the variance along each axis."""
