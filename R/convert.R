@@ -1,6 +1,7 @@
 # Values on their way to Python and back. A vector crosses as an array, so that length one is no scalar.
 
-`%||%` <- function(given, otherwise) if (is.null(given)) otherwise else given
+#' @importFrom rlang %||%
+NULL
 
 .abort <- function(...) rlang::abort(paste0(...), "confounded_error", call = NULL)
 

@@ -61,9 +61,9 @@ test_that("new samples get the fitted coding of poly, ns, bs and scale", {
   )
   for (formula in formulas) {
     fit <- function(remove) suppressMessages(fitModel(x, remove = remove, seed = 1))
-    fixed <- function(model, x, remove) SummarizedExperiment::assay(suppressMessages(
-      predict(model, x, remove = remove)
-    ), "confounded")
+    fixed <- function(model, x, remove) {
+      SummarizedExperiment::assay(suppressMessages(predict(model, x, remove = remove)), "confounded")
+    }
     model <- loadModel(saveModel(fit(formula), withr::local_tempfile()))
     whole <- fixed(model, x, formula)
     expect_equal(fixed(model, x[, young], formula), whole[, young], tolerance = 1e-5)

@@ -17,7 +17,8 @@ test_that("an assay with fewer cells than its object gets its own cells' batches
   object[["sketch"]] <- SeuratObject::CreateAssay5Object(cells$values[, some])
   SeuratObject::DefaultAssay(object) <- "sketch"
   fixed <- quietly(object, assay.type = "counts")
-  expect_equal(fixed[["confounded"]]@counts, quietly(cells$values[, some], cells$samples$batch[some]))
+  expected <- quietly(cells$values[, some], cells$samples$batch[some], kind = "cells") # as the class says
+  expect_equal(fixed[["confounded"]]@counts, expected)
   expect_identical(unname(which(!is.na(fixed$confounded_support))), as.integer(some))
   expect_identical(rownames(SeuratObject::Embeddings(fixed, "confounded.dims")), colnames(object)[some])
   expect_true(methods::validObject(fixed))
