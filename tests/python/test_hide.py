@@ -216,9 +216,10 @@ def test_a_mapped_batch_is_hidden_toward_a_reference_of_one_batch(tmp_path):
     assert aucs[1] < aucs[0] - 0.15
 
 
-def test_a_mapped_site_of_cases_keeps_its_disease(tmp_path):
+@pytest.mark.parametrize("seed", [1, 3])  # the disease turns some genes off, or on
+def test_a_mapped_site_of_cases_keeps_its_disease(tmp_path, seed):
     adata, second = distorted(400)
-    effect, is_case = np.random.default_rng(1).normal(0, 1.5, 150), np.arange(400) // 2 % 2 == 1
+    effect, is_case = np.random.default_rng(seed).normal(0, 1.5, 150), np.arange(400) // 2 % 2 == 1
     adata.X += (is_case[:, None] * effect).astype(np.float32)
     pc.pp.confounded(adata[~second].copy(), hide=True, save_model=tmp_path / "model")
     cases = corrected(adata[second & is_case].copy(), model=tmp_path / "model")

@@ -20,7 +20,7 @@ from ..study import Part, Study
 from .chance import Contrasts
 from .hurdle import fit_hurdle, with_due_detections
 from .model import Hider, Scope, row_tiles
-from .networks import fit_adversary
+from .networks import fit_adversary, fit_bends
 from .rows import Reading, Seen
 from .shape import fit_shape
 
@@ -43,6 +43,9 @@ def fit_hider(
     codes = torch.where(is_linked, is_linked.cumsum(0) - 1, -1)
     chosen = _fitted_rows(codes[batch], study)
     logs, seen, scope, moved = _read(study, part, chosen, combinations, codes, codes[batch][chosen])
+    if toward is not None and toward.scope.bounds is not None and scope.bounds is not None:
+        scope.bounds = scope.bounds.clamp(*toward.scope.bounds)  # the target was fitted to no other values
+        logs.masked_fill_((logs < scope.bounds[0]) | (logs > scope.bounds[1]), torch.nan)
     mix = seen.batch.bincount().float()
     if study.reference is not None and (is_reference := combinations[is_linked, 0] == study.reference).any():
         mix *= is_reference
@@ -52,7 +55,7 @@ def fit_hider(
     # Hiding sets in as the default moves the values further than batches differ by chance.
     weight = min(moved * len(logs) / max(len(mix) - 1, 1), 1)
     hider = _fitted(logs, seen, scope, mix / mix.sum(), weight, types_differ, study.generator, is_drawn=bool(toward))
-    if not (is_needed and (part.corrects or hider.adversary or toward)):
+    if not (is_needed and (part.corrects or hider.bends or hider.adversary or toward)):
         scope.codes = codes * 0 - 1
     return hider
 
@@ -83,6 +86,11 @@ def _fitted(
 
     tiles = row_tiles(logs)
     (residuals,) = by_blocks(lambda some: (hider.placed(logs[some], rows[some]).residuals,), tiles, logs)
+    hider.bends = fit_bends(residuals, rows, mix, generator)
+    if hider.bends is not None:
+        weight = 1
+        for some in tiles:
+            residuals[some].add_(hider.bends(rows.state[some], rows[some])).masked_fill_(logs[some].isnan(), 0)
     if not is_drawn:
         hider.adversary, hider.losses = fit_adversary(residuals, rows, mix, generator)
     if hider.adversary is not None:
@@ -113,7 +121,10 @@ def _with_drawn(
     placed = hurdle.placed(logs, known.reading(replace(seen, batch=batch)))
     axes = basis.axes.new_zeros(int(max(basis.genes.max(), known.scope.genes.max())) + 1, basis.axes.shape[1])
     axes = axes.index_copy_(0, basis.genes, basis.axes)[known.scope.genes]
-    span = torch.linalg.qr(axes / hurdle.curve.sd[:, None] * (hurdle.curve.sd > 1e-6)[:, None]).Q
+    follows = hurdle.curve.sd > 1e-6
+    if known.scope.bounds is not None:  # within one of its two states, a gene doesn't follow the axes
+        follows &= known.scope.bounds.isinf().all(dim=0)
+    span = torch.linalg.qr(torch.where(follows[:, None], axes / hurdle.curve.sd[:, None], 0)).Q
     own = placed.residuals @ span @ span.T * (1 - known.reading.say)
     noise = normal(generator, logs, *logs.shape) * (1 - own.square().mean(dim=0)).clamp_min(0.1).sqrt()
     twins = known.values(*hurdle.scores(logs, placed._replace(residuals=own + noise, beyond=placed.beyond * 0)))

@@ -44,7 +44,7 @@ class Hider:
     reading: Reading
     hurdle: Hurdle
     losses: Tensor  # the adversary's
-    bends: Network | None = None  # of a model of format 3: it reads the state
+    bends: Network | None = None
     adversary: Network | None = None
     shape: Tensor | None = None
     shape_reach: float = 2.4  # the SDs that its tables span on each side

@@ -14,7 +14,7 @@ SHAPE_TERMS = 16  # of a batch's map, so that it is smooth
 BLUR = 8.0  # SDs over the count: the width over which a distribution is smoothed, which spans a few values
 NULL_BATCHES = 32  # drawn by lot, to measure what chance gives
 
-# The adversary
+# The networks
 WIDTH = 128
 MINIBATCH = 256
 LEARNING_RATE = 2e-3
@@ -22,5 +22,5 @@ MOST_STEPS = 1600
 CHECK_STEPS = 20  # between looks at the held-out samples
 PATIENCE = 4  # looks without a gain, after which training stops
 ADVERSARY_AXES = 32
-NOISE = 0.3  # SDs, added to what the discriminator sees, so that it can't learn single samples
-MOVE_COST = 1.5  # nats per squared SD, so that the adversary moves no further than it must
+NOISE = 0.7  # SDs, added to what the discriminator sees, so that it can't learn single samples
+MOVE_COST = 0.2  # nats per squared SD, so that the adversary moves no further than it must

@@ -41,7 +41,8 @@ def fit_shape(scores: Tensor, batch: Tensor, contrasts: Contrasts, reach: float)
 
     counts, below, parts = by_columns(tally, scores)
     squares = (parts[:-1].square() * counts).sum(dim=(2, 3))  # the last part is much like the mean, which is done
-    spare = float(((squares[:, 0] / (squares[:, 1:].mean(dim=1) + 1e-30)).mean() - 1).clamp(0, 1))
+    gained = (squares[:, 0] / (squares[:, 1:].mean(dim=1) + 1e-30) - 1).sum()  # in units of chance
+    spare = float((gained / 2).clamp(0, 1))  # the mean and the spread each cost one
     excesses = each(lambda part: part[0] - by_chance(part[0], part[1:], counts, spare), list(parts), scores.device)
     change = torch.tensordot(axes, torch.stack(excesses), 1)
     own = smooth_shares(below, counts, knots).movedim(0, -1)
