@@ -166,12 +166,15 @@ plotPValues <- function(table) {
 #' plotAbundance(data$values, data$samples$batch < "batch3", data$samples$label, data$samples$batch)
 #' @export
 plotAbundance <- function(x, condition, groupby, sample) {
-  design <- .design(x, .samplesOf(x), condition = condition, sample = sample, groupby = groupby)
-  cells <- stats::setNames(design$columns[unlist(design$names)], c("condition", "sample", "group"))
-  shares <- as.data.frame(100 * proportions(table(cells), 1:2))
+  test <- .test(x, .samplesOf(x), condition, NULL, sample = sample, groupby = groupby)
+  keys <- test$columns[unlist(test$names$condition)]
+  is_dose <- length(keys) == 1 && is.numeric(keys[[1]]) && length(unique(keys[[1]])) > 2
+  cells <- c(list(interaction(keys, sep = ", ")), test$columns[unlist(test$names[c("sample", "groupby")])])
+  shares <- as.data.frame(100 * proportions(table(stats::setNames(cells, c("condition", "sample", "group"))), 1:2))
+  if (is_dose) shares$condition <- as.numeric(as.character(shares$condition))
   plot <- ggplot2::ggplot(shares[!is.nan(shares$Freq), ], ggplot2::aes(.data$condition, .data$Freq)) +
-    ggplot2::geom_point(colour = .palette[1], position = ggplot2::position_jitter(0.15, 0, seed = 0)) +
-    ggplot2::stat_summary(fun = stats::median, geom = "point", shape = 95, size = 10) +
-    ggplot2::labs(x = NULL, y = "% of a sample's cells")
+    ggplot2::geom_point(colour = .palette[1], position = ggplot2::position_jitter(0.15 * !is_dose, 0, seed = 0)) +
+    ggplot2::labs(x = if (is_dose) names(keys), y = "% of a sample's cells")
+  if (!is_dose) plot <- plot + ggplot2::stat_summary(fun = stats::median, geom = "point", shape = 95, size = 10)
   .byGroup(plot, shares)
 }

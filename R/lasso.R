@@ -91,6 +91,7 @@ predict.confoundedLasso <- function(object, newdata, new.columns = NULL, assay.t
 #' @export
 print.confoundedLasso <- function(x, ...) {
   used <- sum(x$coefficients$coefficient != 0)
-  cat(sprintf("A LASSO model of '%s' by %s: penalty %.3g, %d non-zero.\n", x$target, x$optimizer, x$penalty, used))
+  cat(sprintf("A LASSO model of '%s' being '%s', by %s: ", x$target, x$positive, x$optimizer))
+  cat(sprintf("penalty %.3g, %d non-zero.\n", x$penalty, used))
   invisible(x)
 }

@@ -1,7 +1,7 @@
 """Take checked inputs out of an AnnData."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -26,14 +26,16 @@ Names = str | Sequence[str]
 
 
 def check_annotated(adata: object) -> None:
-    if hasattr(adata, "mod"):
-        name = "rna" if "rna" in adata.mod else next(iter(adata.mod), "rna")
+    if isinstance(modalities := getattr(adata, "mod", None), Mapping):
+        name = "rna" if "rna" in modalities else next(iter(modalities), "rna")
         raise TypeError(
             f"A MuData holds several AnnDatas. Give one, as in pc.pp.confounded(mdata[{name!r}], ...), with the batch "
             "in its obs."
         )
     if not isinstance(adata, AnnData):
-        raise TypeError(f"Expected an AnnData, not a {type(adata).__name__}. For arrays, use pyconfounded.Confounded.")
+        raise TypeError(
+            f"Expected an AnnData, not a {type(adata).__name__}. To correct arrays, use pyconfounded.Confounded."
+        )
 
 
 def source_of(adata: AnnData) -> dict[str, str]:

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import pandas as pd
 
 from .._apply.passes import over_blocks
 from .._data.sampling import Sample, cell_sample_size, sample_size
@@ -11,12 +12,14 @@ from .._design.columns import labels
 from .._design.design import Design
 from .._matrix.genes import GeneMatch
 from .._matrix.lazy import stored_count
+from .._matrix.values import Matrix, dense_rows
 from .._method.mapping import adapt
 from .._method.model import ResidualModel, in_key_order
 from .._model import Fit
 from .._numerics import blocks
 from .._options.options import Options
 from .._runtime.devices import DeviceChoice
+from .._runtime.messages import warn
 from .data import Data
 
 CHECKED_ROWS = 2000  # of known batches, to see that they are the known ones
@@ -51,8 +54,19 @@ def learnt(
         size = cell_sample_size(data.design[rows], stored_count(data.matrix) / len(data.design))
     sample = data.sample(size, model.seed, among=rows)
     model.check_values(sample.matrix, is_new=True)
+    if model.family == "cells" and model.scale.is_centred and _is_centred_alone(sample.matrix):
+        warn(
+            "The genes are centred on these cells alone, so the cells map well only if they have the reference's mix "
+            "of types. Fit and map counts or logs."
+        )
     over_all = partial(over_blocks, data.matrix, data.design, model.skipped.device, choice)
     return adapt.adapt(model, sample, match, asked, over_all)
+
+
+def _is_centred_alone(matrix: Matrix) -> bool:
+    """Most genes' means are far nearer to zero than chance leaves them."""
+    values = pd.DataFrame(dense_rows(matrix, slice(None)))
+    return bool((values.mean() / values.sem()).abs().median() < 0.2)
 
 
 def namesakes(model: ResidualModel, data: Data, match: GeneMatch) -> list[str]:

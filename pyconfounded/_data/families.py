@@ -28,11 +28,11 @@ class Linear(Scale):
         return {"looks like logs": _may_be_logs(seen) and fitted.top > 10 * seen.top and fitted.large}
 
     def log2(self, values: np.ndarray, factors: np.ndarray | None = None) -> Log2:
-        """Whole numbers weren't normalised yet. A zero counts as half of its gene's least value."""
+        """Whole numbers weren't normalised yet. A zero is half of its gene's least value, or of a low one of all."""
         values = self.usable(torch.as_tensor(values).double()).numpy()
         is_raw = not (self.profile and self.profile.fractional)
         sizes = log2_sizes(values, factors) if is_raw or factors is not None else np.zeros((len(values), 1))
-        least = np.fmin.reduce(np.where(values > 0, values, np.nan))
+        least = np.fmin.reduce(np.where(values > 0, values, np.nan)).clip(max=self.unit)
         return Log2(np.log2(np.maximum(values, least / 2)) - sizes, sizes)
 
 
@@ -172,6 +172,8 @@ class Logs(Scale):
 
 class Scores(Logs):
     """Values that were centred: z-scores, residuals, log ratios, or an embedding. They have no floor."""
+
+    is_centred = True
 
     @classmethod
     def fit(cls, matrix: Matrix, seen: Profile) -> Self:

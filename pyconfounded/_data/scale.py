@@ -32,6 +32,7 @@ class Scale:
     least_reading: ClassVar[float] = math.inf  # if all values are over this, a zero is "not measured"
     has_sizes: ClassVar[bool] = False  # a size factor divides its values
     keeps_totals: ClassVar[bool] = False  # a sample's total is its depth, and no batch's effect
+    is_centred: ClassVar[bool] = False  # so a value tells nothing of its gene's level
 
     unit: float = 1.0  # the median depth of counts, or a low value of linear data and fractions
     profile: Profile | None = None  # of the fitted values

@@ -5,11 +5,10 @@ from scipy.stats.contingency import association, chi2_contingency
 
 from .._runtime.messages import listed, require, warn
 from .._runtime.spelling import arg, how_to_test
-from .columns import cross_table, is_continuous, label, labels, nested
+from .columns import CODED_GROUPS, cross_table, is_continuous, label, labels, nested, stray_words
 from .design import NO_KEY, UNKNOWN, Design
 
 UNEVEN = 0.3  # Cramér's V, or a correlation ratio, from which a protected column counts as unevenly spread
-CODED_GROUPS = 6  # up to this many consecutive whole numbers may well be codes
 
 
 def check(design: Design, *, reference: object = None, allow_one_batch: bool = False) -> None:
@@ -107,19 +106,15 @@ def check_grouping(column: pd.Series) -> None:
 def _check_type(column: pd.Series) -> None:
     """Warn of groups that are coded as numbers, and of amounts that a stray word has turned into groups."""
     found = pd.Series(column.unique())
-    numbers = pd.to_numeric(found.astype(str), errors="coerce")
-    if (
-        is_continuous(column)
-        and len(found) <= min(CODED_GROUPS, len(column) / 2)
-        and (numbers.sort_values().diff()[1:] == 1).all()
-    ):
+    is_few = len(found) <= min(CODED_GROUPS, len(column) / 2)
+    if is_continuous(column) and is_few and (found.sort_values().diff()[1:] == 1).all():
         warn(
             f"{column.name!r} holds the numbers {listed(map(label, sorted(found)))}, so it is protected as a "
             "continuous covariate. If they stand for groups, make it categorical, or give the groups names."
         )
-    elif numbers.notna().sum() > max(CODED_GROUPS, len(found) / 2) and numbers.isna().any():
+    elif words := stray_words(column):
         warn(
-            f"{column.name!r} holds {listed(found[numbers.isna()])} among its numbers, so each value is protected as a "
+            f"{column.name!r} holds {listed(words)} among its numbers, so each value is protected as a "
             "group of its own. If it is a continuous covariate, mend those entries."
         )
 

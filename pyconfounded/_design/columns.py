@@ -8,6 +8,9 @@ import pandas as pd
 from .._runtime.messages import listed, warn
 from .._runtime.spelling import arg
 
+NO_VALUE = ("", "na", "nan", "n/a", "#n/a", "<na>", "null", "unknown", "unlabeled", "unlabelled", "unassigned")
+CODED_GROUPS = 6  # up to this many consecutive whole numbers may well be codes
+
 
 def as_names(names: Any) -> list[str]:
     """One column name, several or none, as a list."""
@@ -61,6 +64,18 @@ def labels(column: pd.Series) -> pd.Categorical:
 
 def label(name: object) -> str:
     return str(int(name)) if isinstance(name, float | np.floating) and float(name).is_integer() else str(name)
+
+
+def words_for_none(column: pd.Series, *others: str) -> list[str]:
+    """Those of its labels that say that a value isn't known."""
+    return [name for name in labels(column).categories if name.strip().casefold() in (*NO_VALUE, *others)]
+
+
+def stray_words(column: pd.Series) -> list[str]:
+    """The labels that have turned a column of amounts into groups."""
+    found = labels(column).categories
+    is_number = pd.to_numeric(found, errors="coerce").notna()
+    return list(found[~is_number]) if is_number.sum() > max(CODED_GROUPS, len(found) / 2) else []
 
 
 def is_continuous(column: pd.Series) -> bool:

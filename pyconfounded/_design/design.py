@@ -10,7 +10,7 @@ import pandas as pd
 
 from .._runtime.messages import listed, warn
 from .._runtime.spelling import arg
-from .columns import labels, nested
+from .columns import labels, nested, words_for_none
 
 NO_KEY = "(no batch)"
 UNKNOWN = "(unknown)"
@@ -19,7 +19,6 @@ OPTIONS = {  # that fill each role
     "batch": "batch_key",
     **{role: role for role in ("protect", "remove", "replicates", "order", "size_factors", "labels")},
 }
-NO_NAME = ("", "na", "nan", "none")
 
 
 @dataclass
@@ -138,8 +137,7 @@ class Design:
 
 def named(column: pd.Series) -> pd.Categorical:
     """Its labels, less the words that stand for none."""
-    given = labels(column)
-    return given.remove_categories([name for name in given.categories if name.strip().casefold() in NO_NAME])
+    return labels(column).remove_categories(words_for_none(column, "none"))
 
 
 def as_numbers(order: pd.Series) -> pd.Series:

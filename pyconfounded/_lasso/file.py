@@ -10,6 +10,7 @@ from .._estimator import Confounded, correction_of
 from .._runtime.devices import plain_torch
 from .._store import file
 from .._store.entries import NAMES, NUMBER, TEXT, Array, ByName, Context, Entry, Maybe, OneOf, Record, Several, expect
+from .._store.schema import SCALE
 from .combat import Combat
 from .features import Features
 
@@ -50,12 +51,14 @@ class Corrector(Entry):
 
 ENTRIES = {
     "label_column": ("target", TEXT),
+    "positive_label": ("positive", TEXT),
     "optimizer_name": ("optimizer", TEXT),
     "l1_penalty": ("penalty", NUMBER),
     "bias": ("intercept", NUMBER),
     "gene_names": ("_genes", Several(TEXT, "G")),
     "feature_weights": ("_weights", Numbers("F", torch.float64)),
     "input_columns": ("_columns", ByName(NAMES)),
+    "value_scale": ("_scale", Maybe(SCALE)),
     "features": (
         "_features",
         Record(

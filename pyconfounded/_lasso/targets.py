@@ -6,18 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from .._design.columns import label
+from .._design.columns import label, words_for_none
 from .._runtime.messages import listed, log
 
 MIN_POSITIVES, MIN_SHARE = 15, 0.05
-_UNKNOWN = ["", "na", "nan", "n/a", "unknown"]
 _POSITIVE = {"1", "true", "yes", "positive", "mutant", "mutated"}
 
 
 def binary(column: pd.Series) -> np.ndarray:
     """1, 0, or NaN where the label is unknown. Of two words that don't say which is positive, the rarer is."""
     words = column.astype(object).map(label, na_action="ignore").astype(object)
-    words = words.mask(words.map(lambda word: str(word).strip().casefold() in _UNKNOWN))
+    words = words.mask(words.isin(words_for_none(column)))
     sizes = words.value_counts().sort_index().sort_values(kind="stable")
     if len(sizes) != 2:
         raise ValueError(

@@ -30,7 +30,7 @@ def _results(columns: dict[str, Any]) -> pd.DataFrame:
 def saved(model: tl.LassoModel, path: str) -> dict[str, Any]:
     """Save it, and give the facts that R keeps beside the file's bytes."""
     model.save(path)
-    facts = {name: getattr(model, name) for name in ("target", "optimizer", "penalty", "intercept")}
+    facts = {name: getattr(model, name) for name in ("target", "positive", "optimizer", "penalty", "intercept")}
     return facts | {"coefficients": model.coefficients.rename_axis("feature").reset_index(), "needs": model.columns}
 
 

@@ -1,11 +1,15 @@
 """Tests of genes, and of the numbers of cells."""
 
+from functools import reduce
+
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from matplotlib.axes import Axes
 
 from .._anndata.inputs import obs_columns
-from .._design.columns import labels
+from .._anndata.tested import conditions_of
+from .._design.columns import is_continuous, labels
 from .._runtime.messages import require
 from ._style import PALETTE, colours, grid, in_order, text
 
@@ -28,20 +32,32 @@ def _panels(table: pd.DataFrame) -> tuple[np.ndarray, list[pd.DataFrame]]:
     return _titled(list(groups)), [part.dropna(subset="p_value") for part in groups.values()]
 
 
+def _by_group(ax: Axes, shares: pd.Series, names: list[str]) -> None:
+    for at, (name, colour) in enumerate(zip(names, colours(len(names)), strict=True)):
+        own = shares.loc[name]
+        ax.scatter(at + np.linspace(-0.2, 0.2, len(own) + 2)[1:-1], own, 16, colour, linewidths=0, clip_on=False)
+        ax.hlines(own.median(), at - 0.3, at + 0.3, "black", linewidth=1)
+    ax.set_xticks(range(len(names)), [text(name, 12) for name in names])
+    ax.set_xlim(-0.6, len(names) - 0.4)
+
+
 def abundance(adata: AnnData, condition: str, groupby: str, *, sample_key: str) -> np.ndarray:
-    """Draw each sample's share of each cell type, by condition, with the median. Returns axes."""
-    obs = obs_columns(adata, [condition, sample_key, groupby]).dropna()
-    conditions, samples, types = (labels(column) for _, column in obs.items())
-    shares = 100 * pd.crosstab([conditions, samples], types, normalize="index")
-    names = in_order(conditions)
-    axes = _titled(in_order(types), width=max(2.4, 0.6 * len(names)), height=2.2)
+    """Draw each sample's share of each cell type, by group with the median, or against a dose. Returns axes."""
+    conditions = conditions_of(adata, condition)
+    obs = pd.concat([conditions, obs_columns(adata, [sample_key, groupby])], axis=1).dropna()
+    *keys, samples, types = (labels(column) for _, column in obs.items())
+    is_dose = len(keys) == 1 and is_continuous(obs.iloc[:, 0])
+    groups = labels(reduce(lambda first, second: first + ", " + second, (pd.Series(key, dtype=object) for key in keys)))
+    shares = 100 * pd.crosstab([groups, samples], types, normalize="index")
+    names = [] if is_dose else in_order(groups)
+    axes = _titled(in_order(types), width=max(2.4, 0.6 * len(keys) * len(names)), height=2.2)
     for ax, kind in zip(axes, in_order(types), strict=True):
-        for at, (name, colour) in enumerate(zip(names, colours(len(names)), strict=True)):
-            own = shares[kind].loc[name]
-            ax.scatter(at + np.linspace(-0.2, 0.2, len(own) + 2)[1:-1], own, 16, colour, linewidths=0, clip_on=False)
-            ax.hlines(own.median(), at - 0.3, at + 0.3, "black", linewidth=1)
-        ax.set_xticks(range(len(names)), [text(name, 12) for name in names])
-        ax.set(ylabel="% of a sample's cells", ylim=(0, None), xlim=(-0.6, len(names) - 0.4))
+        if is_dose:
+            ax.scatter(shares.index.get_level_values(0).astype(float), shares[kind], 16, PALETTE[0], linewidths=0)
+            ax.set_xlabel(text(condition))
+        else:
+            _by_group(ax, shares[kind], names)
+        ax.set(ylabel="% of a sample's cells", ylim=(0, 1.1 * shares[kind].max()))
     return axes
 
 

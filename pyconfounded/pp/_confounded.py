@@ -137,7 +137,8 @@ def confounded(
         An obs column of each sample's depth, in place of its total. It is for counts and linear values.
     labels
         An obs column of cell types, which guide the alignment. It may be partly empty, partly wrong, and finer in one
-        batch than in another. Each cell gets a predicted label, and so do those that are mapped onto the model.
+        batch than in another. Each cell gets a predicted label, and so do those that are mapped onto the model. Words
+        such as "unknown" and "unassigned" count as empty.
 
     Returns
     -------

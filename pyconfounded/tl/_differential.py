@@ -54,7 +54,8 @@ def differential(
         Samples or cells x genes, not corrected.
     condition
         The obs column to test: groups, or a continuous covariate. Three or more groups get one F-test, and
-        `"group:sex"` tests an interaction. A row without a value is left out.
+        `"group:sex"` tests an interaction. A row without a value is left out, as is "NA" or "unknown" unless
+        `contrast` names it.
     batch_key
         The obs column or columns that hold the batch. Samples without one count as one further batch.
     covariates
@@ -126,6 +127,14 @@ def differential(
     table = pd.concat(tables, names=["group", "gene"]).reset_index().drop(columns=["group"] * (groupby is None))
     table.attrs["design"] = "\n".join([str(description), *statements.values()])
     log.info(table.attrs["design"])
+    is_one_sided = (table["n_tested"] > 0) != (table["n_reference"] > 0)
+    if description.scale.zero_is_missing and len(off := table["gene"][is_one_sided & table["p_value"].isna()]):
+        warn(
+            f"{listed(off)} can't be tested, as one group has only zeros, which are taken as not measured. They may be "
+            "switched off there. If a zero means that no read was counted, test the counts."
+        )
+    if description.is_cells and description.scale.is_centred:
+        warn("The values are centred, so the fold changes are in their own unit. For log2, test the counts or logs.")
     return table
 
 

@@ -81,6 +81,7 @@ class Evidence:
         design = np.hstack([variance.indicators(self.batch), self.biology])
         points = variance.residuals(self.components(RAW), design)
         dof = len(design) - np.linalg.matrix_rank(design)
+        dimensions = points.var(axis=0).sum() ** 2 / (np.square(points.var(axis=0)).sum() + 1e-30)
         found = {}
         for key, column in self.obs.items():
             codes = labels(column).codes.astype(int)
@@ -90,7 +91,8 @@ class Evidence:
                 both = np.hstack([design, groups])
                 left = np.square(variance.residuals(points, both)).sum()
                 dof_left = len(both) - np.linalg.matrix_rank(both)
-                found[str(key)] = np.square(points).sum() / dof / (left / dof_left + 1e-30) if dof_left else 0
+                chance = 1 + 3 * (2 / (dof_left * dimensions + 1e-30)) ** 0.5
+                found[str(key)] = np.square(points).sum() / max(dof, 1) * dof_left / (left + 1e-30) / chance
         return max((key for key in found if found[key] > LIKE_REPEATS), key=found.__getitem__, default=None)
 
     @cached_property

@@ -8,15 +8,18 @@ import pandas as pd
 from anndata import AnnData
 from scipy.special import expit
 
-from .._design.columns import as_names
+from .._anndata.described import description_of
+from .._data.scale import Scale
+from .._design.columns import as_names, label
 from .._lasso import optimizers
 from .._lasso.features import Features
 from .._runtime.files import PathLike
-from .._runtime.messages import listed, require
-from .._runtime.spelling import missing_mark
+from .._runtime.messages import listed, log, require, warn
+from .._runtime.spelling import arg, missing_mark
 from ._lasso import check_complete, of_target, samples_of, truth_of
 
 READ = ("layer", "covariates", "stratify_key", "batch_key")  # the settings that name what a model reads
+USUAL_GAP = 2.0  # SDs; three times the median of samples like the fitted ones
 
 
 @dataclass(repr=False)
@@ -24,6 +27,7 @@ class LassoModel:
     """`coefficients` are per standard deviation: of each gene by name, then of the covariates."""
 
     target: str
+    positive: str  # the label whose chance it gives
     optimizer: str
     penalty: float
     intercept: float
@@ -31,6 +35,7 @@ class LassoModel:
     _weights: np.ndarray
     _features: Features
     _columns: dict[str, list[str]]  # for each of `READ`
+    _scale: Scale | None  # of the fitted values, unless a correction checks them
 
     @property
     def coefficients(self) -> pd.Series:
@@ -43,10 +48,13 @@ class LassoModel:
 
     def __repr__(self) -> str:
         used = (self.coefficients != 0).sum()
-        return f"LassoModel of {self.target!r} by {self.optimizer}: penalty {self.penalty:.3g}, {used:,} non-zero"
+        return (
+            f"LassoModel of {self.target!r} being {self.positive!r}, by {self.optimizer}: "
+            f"penalty {self.penalty:.3g}, {used:,} non-zero"
+        )
 
     def predict(self, adata: AnnData) -> pd.Series:
-        """Each sample's chance of being positive, were the classes equally common. Genes match by name."""
+        """Each sample's chance of having the label `positive`, were the classes equally common. Genes match by name."""
         settings: dict[str, Any] = {role: next(iter(self._columns[role]), None) for role in READ}
         settings |= {"covariates": self._columns["covariates"], "correct": self._features.corrector is not None}
         rows, samples, genes = np.arange(adata.n_obs), samples_of(adata, settings), pd.Index(self._genes)
@@ -57,8 +65,25 @@ class LassoModel:
             if not adata.var_names.is_unique or not genes.is_unique:
                 raise ValueError("Some gene names repeat, so genes match by position. Give them in the fitted order.")
             samples.matrix = samples.matrix[:, adata.var_names.get_indexer(genes)]
-        logits = self._features(samples, rows) @ self._weights + self.intercept
-        return pd.Series(expit(logits), adata.obs_names, name=self.target)
+        if self._scale is not None:
+            self._scale.check_alike(samples.matrix[: 2**22 // len(genes) + 1])
+        features = self._features(samples, rows)
+        self._check_range(features[:, : len(genes)])
+        log.info(f"These are the chances that {self.target!r} is {self.positive!r}.")
+        return pd.Series(expit(features @ self._weights + self.intercept), adata.obs_names, name=self.target)
+
+    def _check_range(self, genes: np.ndarray) -> None:
+        """They are in SDs from the fitted mean, which stands in for a missing value."""
+        weights = np.abs(self._weights[: genes.shape[1]])
+        if (missing := weights @ ~genes.any(axis=0)) > weights.sum() / 2:
+            warn(
+                f"Genes with {missing / weights.sum():.0%} of the model's weight are missing, so its chances are weak."
+            )
+        if (gap := np.median(np.abs(genes))) > USUAL_GAP:
+            warn(
+                f"A typical value lies {gap:.1f} SDs from the fitted mean, so the chances are off. Prepare the data as "
+                f"the fitted data was. For another platform, run the study with {arg('correct')}."
+            )
 
     def save(self, path: PathLike) -> None:
         """Write the model, with its correction, to one file. It holds aggregates, and no sample."""
@@ -113,4 +138,8 @@ def lasso_model(
     columns = {role: as_names(settings[role]) if settings["correct"] or role != "batch_key" else [] for role in READ}
     weights = np.asarray(fit.coefficients, float)
     genes = list(adata.var_names)
-    return LassoModel(target, name, float(fit.penalty), float(fit.intercept), genes, weights, features, columns)
+    positive = label(adata.obs[target].iloc[np.nanargmax(truth)])
+    scale = None if settings["correct"] else description_of(adata, settings["layer"]).scale
+    return LassoModel(
+        target, positive, name, float(fit.penalty), float(fit.intercept), genes, weights, features, columns, scale
+    )

@@ -136,3 +136,36 @@ def test_the_commands_find_factors_and_test_with_them(tmp_path, monkeypatch):
     expected = pc.tl.differential(adata, "group", covariates=pc.tl.factors(adata, "group"))
     np.testing.assert_allclose(pd.read_csv("genes.csv")["statistic"][:50], expected["statistic"][:50], rtol=1e-3)
     assert (tmp_path / "v.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("word", ["NA", "#N/A", "Unknown"])
+def test_a_word_for_no_value_is_no_group_unless_the_contrast_names_it(word):
+    adata = study("balanced", genes=60)
+    expected = pc.tl.differential(adata[4:].copy(), "group", "batch")
+    adata.obs["group"] = [word] * 4 + list(adata.obs["group"][4:])
+    np.testing.assert_allclose(pc.tl.differential(adata, "group", "batch")["p_value"], expected["p_value"])
+    assert (pc.tl.differential(adata, "group", "batch", contrast=(word, "a"))["n_tested"] == 4).all()
+
+
+@pytest.mark.parametrize(
+    ("ages", "fault"), [(["90+", *map(str, range(23))], "holds '90\\+'"), (pd.date_range("2020", periods=24), "dates")]
+)
+def test_amounts_that_would_pass_for_groups_are_refused(ages, fault):
+    adata = study("balanced", genes=60)
+    adata.obs["age"] = ages
+    with pytest.raises(ValueError, match=fault):
+        pc.tl.differential(adata, "group", "batch", covariates="age")
+
+
+def test_a_gene_that_is_off_in_one_group_has_a_large_change_or_is_named():
+    adata = study("balanced", counts=True, genes=200)
+    top = adata.X.mean(axis=0).argmax()
+    counts = adata.X + 20.0
+    counts[adata.obs["group"] == "a", top] = 0
+    adata.X = counts / counts.sum(axis=1, keepdims=True) * 1e5
+    table = pc.tl.differential(adata, "group", "batch")
+    assert table["gene"][0] == adata.var_names[top]
+    assert table["log2_fold_change"][0] > 5
+    adata.X = np.log2(adata.X + 1)
+    with pytest.warns(UserWarning, match=f"'{adata.var_names[top]}' can't be tested"):
+        pc.tl.differential(adata, "group", "batch")

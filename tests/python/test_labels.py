@@ -63,6 +63,12 @@ def test_labels_that_link_nothing_change_little(study, how):
     assert np.std(moved - plain) < 0.1 * np.std(plain)
 
 
+def test_the_word_unknown_is_no_label(study):
+    given = some(study[2].astype(str))
+    adata = guided(study, pd.Series(given).fillna("Unknown"))
+    assert (adata.obs["given_predicted"].astype(str) == adata.obs["truth"]).mean() > 0.98
+
+
 def test_a_users_column_is_not_replaced(study):
     adata = study[0].copy()
     adata.obs["truth_predicted"] = "mine"

@@ -193,3 +193,10 @@ def test_the_commands_write_what_the_ending_says(tmp_path, monkeypatch, capsys):
     assert "Choose .csv" in capsys.readouterr().err
     axes = pc.pl.abundance(cells, "ill", "kind", sample_key="batch")
     assert sum(dots.get_offsets()[:, 1].sum() for ax in axes for dots in ax.collections[::2]) == pytest.approx(1600)
+    cells.obs["dose"] = cells.obs["batch"].astype(int) * 0.3
+    axes = pc.pl.abundance(cells, "dose", "kind", sample_key="batch")
+    assert set(axes[0].collections[0].get_offsets()[:, 0]) == set(cells.obs["dose"])
+    cells.obs["sex"] = np.where(cells.obs["batch"].astype(int) % 4 < 2, "f", "m")
+    assert len(pc.pl.abundance(cells, "ill:sex", "kind", sample_key="batch")[0].get_xticks()) == 4
+    with pytest.raises(TypeError, match="Expected an AnnData"):
+        pc.tl.abundance(cells.obs, "ill", "kind", sample_key="batch")

@@ -198,6 +198,14 @@ def test_a_lasso_model_is_saved_with_its_correction_and_names_no_person(correct,
     pd.testing.assert_series_equal(again.coefficients, model.coefficients)
     pd.testing.assert_series_equal(again.predict(new[:, ::-1].copy()), chances := model.predict(new))
     assert roc_auc_score(new.obs["case"], chances) == 1
+    assert again.positive == str(known.obs["case"].max())
+    if correct is None:
+        with pytest.raises(ValueError, match="looks like counts"):
+            again.predict(ad.AnnData(np.exp2(new.X).round(), new.obs, new.var))
+        with pytest.warns(UserWarning, match="SDs from the fitted mean"):
+            again.predict(ad.AnnData(new.X * np.log(2), new.obs, new.var))
+        with pytest.warns(UserWarning, match="100% of the model's weight are missing"):
+            again.predict(ad.AnnData(np.where(model.coefficients[: new.n_vars], np.nan, new.X), new.obs, new.var))
     new.write_h5ad("new.h5ad")
     assert main(["apply", "model", "new.h5ad"]) == 0
     np.testing.assert_allclose(pd.read_csv("predictions.csv")["case"], chances, atol=1e-6)
@@ -315,12 +323,12 @@ def test_a_mapping_takes_a_strength_and_labels(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:.*are zero throughout")
-@pytest.mark.parametrize("change", ["another total", "padded"])
+@pytest.mark.parametrize("change", [100, 0.01, "padded"])
 def test_cells_that_were_prepared_otherwise_are_mapped(change, tmp_path):
     reference, query = atlas(1)
     pc.pp.confounded(reference, save_model=tmp_path / "model", save_labels="label")
     linear, kept = np.expm1(dense(query.X)), np.arange(500) >= 150 * (change == "padded")
-    query.X = log_normalised(linear * kept) if change == "padded" else np.log1p(100 * linear)
+    query.X = log_normalised(linear * kept) if change == "padded" else np.log1p(change * linear)
     pc.pp.confounded(query, model=tmp_path / "model")
     assert (query.obs["label_predicted"].astype(str) == query.obs["label"]).mean() > 0.98
     assert query.obs["label_confidence"].median() > 0.7
@@ -333,3 +341,17 @@ def test_labels_are_refused_from_a_reference_that_was_fitted_again(tmp_path):
     pc.pp.confounded(query, model=tmp_path / "model")
     with pytest.raises(ValueError, match="this very fit"):
         pc.tl.transfer_labels(query, pc.pp.confounded(reference[4:], copy=True), "case")
+
+
+@pytest.mark.filterwarnings("ignore:These cells were scaled")
+def test_cells_that_were_scaled_on_their_own_get_a_warning(tmp_path, recwarn):
+    reference, query = atlas(1)
+    query = query[query.obs["label"] == query.obs["label"].iloc[0]].copy()
+    known, new = dense(reference.X), dense(query.X)
+    reference.X, query.X = ((values - known.mean(0)) / (known.std(0) + 0.1) for values in (known, new))
+    pc.pp.confounded(reference, save_model=tmp_path / "model", kind="cells")
+    pc.pp.confounded(query.copy(), model=tmp_path / "model")
+    assert not [each for each in recwarn if "alone" in str(each.message)]
+    query.X -= query.X.mean(0)
+    with pytest.warns(UserWarning, match="centred on these cells alone"):
+        pc.pp.confounded(query, model=tmp_path / "model")

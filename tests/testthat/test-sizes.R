@@ -56,4 +56,8 @@ test_that("the numbers of cells are tested and drawn", {
   expect_identical(table$group[table$q_value < 0.01], "1")
   expect_equal(table$log2_fold_change[1], log2(3), tolerance = 0.15)
   expect_equal(sum(ggplot2::layer_data(plotAbundance(sce, "ill", "type", "donor"))$y), 1200)
+  sce$dose <- as.integer(factor(sce$donor)) / 4
+  expect_setequal(ggplot2::layer_data(plotAbundance(sce, "dose", "type", "donor"))$x, sce$dose)
+  sce$late <- sce$dose %% 1 < 0.5
+  expect_length(unique(plotAbundance(sce, "ill:late", "type", "donor")$data$condition), 4)
 })

@@ -269,6 +269,7 @@ class CellReference:
             values=self.sums.values @ shares,
         )
         wild = wild_total(study.read(study.cheap_blocks[0]))
+        wild *= 1 if part.log_scale is None else float(part.log_scale[1:].amax().exp())
         summing = Summing(self._genes, _composed(into, self.features), self.molecule, wild, part)
         return Sums.total(chain([known], study.stream(summing)), len(part.combinations))
 
