@@ -12,8 +12,10 @@ from .families import Scores
 from .scale import Scale
 
 DROPOUT = 0.25  # a gene seen in one sample is zero in another this often in cells, and less in bulk RNA-seq
-FAINT_DROPOUT = 0.04  # in the best-seen genes of deep cells
+FAINT_DROPOUT = 0.15  # in the best-seen genes of deep cells; all genes of bulk RNA-seq have less
+SMALL_PANEL = 100  # features; fewer, as antibodies are, were chosen for being seen, and have fewer zeros still
 RESIDUAL_SKEW = 1.2  # that of Pearson residuals is higher in cells, and lower in bulk counts
+RESIDUAL_SD = 1.25  # theirs is larger where zeros are few; z-scores of linear bulk values are skewed too
 DEEP_LIBRARY = 50_000  # molecules; a droplet holds fewer, and a bulk library far more
 SMALL_LIBRARY = 6000, 30_000  # molecules, under which fewer zeros show cells; the second for many rows
 FEW_ROWS = 100  # no study of cells has fewer
@@ -71,8 +73,10 @@ def _stands_for_zeros(logs: Tensor, rows: int, are_centred: bool) -> bool:
     """
     is_least = logs == logs.nan_to_num(torch.inf).amin(dim=0)
     tied = dropout(is_least & (is_least.sum(dim=0) > 1), ~logs.isnan())
-    scores = ((logs - logs.nanmean(dim=0)) / logs.nan_to_num().std(dim=0)).nan_to_num_(0, 0, 0).double()
-    is_faint = tied > FAINT_DROPOUT or float(scores.pow(3).mean(dim=0).median()) > RESIDUAL_SKEW
+    sds = logs.nan_to_num().std(dim=0)
+    scores = ((logs - logs.nanmean(dim=0)) / sds).nan_to_num_(0, 0, 0).double()
+    are_residuals = bool(scores.pow(3).mean(dim=0).median() > RESIDUAL_SKEW and sds.median() > RESIDUAL_SD)
+    is_faint = tied > FAINT_DROPOUT * min(logs.shape[1] / SMALL_PANEL, 1) or are_residuals
     return tied > DROPOUT or (are_centred and ((is_faint and rows >= MANY_ROWS) or _hides_zeros(scores)))
 
 

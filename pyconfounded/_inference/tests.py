@@ -13,7 +13,7 @@ TREND_GENES = 50  # the fewest that each point of the variance's trend rests on
 LUCK = 0.01  # the chance that a study has a gene whose variance is taken for an outlier's, though it isn't
 
 
-def tests_of(logs: Log2, plan: Plan, weights: np.ndarray | None = None) -> pd.DataFrame:
+def tests_of(logs: Log2, plan: Plan, weights: np.ndarray | None = None, *, are_sums: bool = False) -> pd.DataFrame:
     """A row for each gene, with NaN for one that can't be tested. `weights` are precisions, as `logs.values` lie."""
     is_known = ~np.isnan(logs.values)
     genes = np.flatnonzero(np.fmax.reduce(logs.values) > np.fmin.reduce(logs.values))
@@ -24,7 +24,7 @@ def tests_of(logs: Log2, plan: Plan, weights: np.ndarray | None = None) -> pd.Da
         weights = (is_known * (1.0 if weights is None else weights)).T[genes]
         found = _fit(plan.model, values, weights)
         if logs.sizes is not None:
-            found = _fit(plan.model, values, weights * _precisions(found, means[genes], logs.sizes))
+            found = _fit(plan.model, values, weights * _precisions(found, means[genes], logs.sizes, are_sums=are_sums))
         is_tested = (found.unknown.max(axis=1) < UNKNOWN_SHARE) & (found.free.sum(axis=1) > 0.5)
         if is_tested.any():
             table.iloc[genes[is_tested]] = _moderated(Solution(*(entry[is_tested] for entry in found)))
@@ -40,8 +40,12 @@ def _fit(model: MixedModel, values: np.ndarray, weights: np.ndarray) -> Solution
     return model.with_ratios(values, weights).solve(values, weights)
 
 
-def _precisions(found: Solution, means: np.ndarray, sizes: np.ndarray) -> np.ndarray | float:
-    """Genes x samples, from the trend of the residuals' root SD over the genes' levels (Law 2014)."""
+def _precisions(found: Solution, means: np.ndarray, sizes: np.ndarray, *, are_sums: bool) -> np.ndarray | float:
+    """Genes x samples, from the trend of the residuals' root SD over the genes' levels (Law 2014).
+
+    Sums of cells differ vastly in depth, and a deep one is no better a witness of its group. So between sums, only the
+    part of a gene's variance that counting gives differs.
+    """
     from statsmodels.nonparametric.smoothers_lowess import lowess
 
     is_known = found.free[:, 0] > UNKNOWN_SHARE
@@ -50,7 +54,14 @@ def _precisions(found: Solution, means: np.ndarray, sizes: np.ndarray) -> np.nda
     roots = (found.squares[is_known, 0] / found.free[is_known, 0]) ** 0.25
     share = max(0.5, TREND_GENES / len(roots))
     levels, trend = lowess(roots, means[is_known], share, delta=np.ptp(means[is_known]) / 100).T
-    return np.interp(found.fitted + means[:, None] + sizes.T, levels, trend).clip(np.median(roots) / 10 + 1e-9) ** -4
+    expected = found.fitted + means[:, None] + sizes.T
+    variances = np.interp(expected, levels, trend).clip(np.median(roots) / 10 + 1e-9) ** 4
+    if not are_sums:
+        return 1 / variances
+    counting = 1 / (np.exp2(expected) + 1) / np.log(2) ** 2
+    usual, usual_counting = variances.mean(axis=1, keepdims=True), counting.mean(axis=1, keepdims=True)
+    own = np.maximum.reduce([found.squares[:, :1] / found.free[:, :1].clip(UNKNOWN_SHARE), usual, usual_counting])
+    return 1 / (usual * (1 + (counting - usual_counting) / own))
 
 
 def _moderated(found: Solution) -> np.ndarray:

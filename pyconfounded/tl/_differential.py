@@ -114,7 +114,7 @@ def differential(
         rows = own.index.to_numpy()
         sizes = None if factors is None else factors[rows]
         if description.is_cells:
-            table = tests_of(description.scale.log2_of_sums(matrix[rows], plan.summing, sizes), plan)
+            table = tests_of(description.scale.log2_of_sums(matrix[rows], plan.summing, sizes), plan, are_sums=True)
         else:
             logs = log2_of(matrix[rows], adata.obs_names[rows], description, sizes)
             table = tests_of(logs, plan, None if weights is None else weights[rows])

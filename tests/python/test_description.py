@@ -71,6 +71,9 @@ def test_cells_are_cells_however_they_were_prepared(study, way):
 def test_bulk_z_scores_are_bulk_at_any_size(seed):
     logs, _ = correlated(30 * 7**seed, seed)
     assert description_of(annotated(sc.pp.scale(logs), np.zeros(len(logs))), None).kind == "bulk"
+    some_zeros = np.maximum(logs, np.quantile(logs, 0.08, axis=0))
+    for values in (np.exp2(logs), some_zeros):
+        assert description_of(annotated(sc.pp.scale(values), np.zeros(len(logs))), None).kind == "bulk"
 
 
 def test_the_base_of_the_logs_changes_no_correction_and_no_test(study):

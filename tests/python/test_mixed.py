@@ -163,6 +163,15 @@ def test_linear_values_have_true_folds_and_a_panels_sizes_count(whole):
     np.testing.assert_allclose(folds, np.arange(400) < 20, atol=0.33)
 
 
+def test_donors_with_many_cells_count_for_no_more_in_genes_that_vary_between_donors():
+    rng, donor = np.random.default_rng(0), np.repeat(np.arange(12), [400, 400, *[15] * 10])
+    sds = np.where(np.arange(600) < 200, 1, 0.1)
+    counts = rng.poisson(np.exp(rng.normal(-0.5, 1, 600) + sds * rng.normal(size=(12, 600)))[donor])
+    cells = annotated(counts, donor, group=(donor % 2).astype(str))
+    table = table_of(cells, "group", sample_key="batch", kind="cells")
+    assert (table["p_value"][:200] < 0.05).mean() < 0.09
+
+
 def donors_cells(seed, rise=3.0):
     rng, ill = np.random.default_rng(seed), np.arange(16) % 2
     rates = np.exp(np.linspace(5, 3, 8) + rng.normal(0, 0.3, (16, 8)) + rng.normal(0, 0.4, (16, 1)))
