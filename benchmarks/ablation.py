@@ -26,7 +26,7 @@ WITHOUT = {
     "the first stretch": patch.object(settings, "FIRST_STRETCH", 0),
     "moves by type": patch.object(settings, "UNEVEN_MOVE", 1e-3),
     "widening": patch.object(settings, "MOST_WIDENING", 1),
-    "shared factors": patch.object(evidence, "_factors", lambda gaps: gaps[:, :0]),
+    "shared factors in rates": patch.object(evidence, "_factors", lambda gaps: gaps[:, :0]),
     "the last stretch": patch.object(state, "transport", lambda rest, *_: torch.zeros(2 * rest.shape[1:])),
     "ambient RNA": patch.object(genes, "shrunk_ambient", lambda score, *_: 0 * score),
     "slopes in clusters": patch.object(sums.Sums, "offsets", lambda self: 0 * self.features),

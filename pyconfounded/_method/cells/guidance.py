@@ -47,7 +47,7 @@ class Guidance:
             means = runs.cross(members, points) / (counts[..., None] + 1e-6)
             used = runs.sums(members * said)
             errors = (1 + 1 / (used + 1e-4)) / (counts + 1e-4)
-            white = posterior_moves(means, errors, settings.LABEL_PRIOR * may_move, means[:, :0, 0], kernel)
+            white = posterior_moves(means, errors, settings.LABEL_PRIOR * may_move, kernel)
             moves = white @ colouring
             centres = (counts[..., None] * (means - white)).sum(dim=0) / (counts.sum(dim=0)[:, None] + 1e-6)
             mixture = Mixture(centres, 1.0, white, log_shares=(counts + 1).log())

@@ -5,13 +5,12 @@ For a cell of batch b,
     point ~ sum_c share[b, c] N(centre[c] + move[b, c], variance)
     move[b] ~ N(0, prior[b] K)
 
-K is mostly constant, which is a shift, and for the rest smooth over the clusters' centres. Batches with like
-loadings share a part of their moves. The fit is by EM, until the cells' mean log likelihood settles.
+K is mostly constant, which is a shift, and for the rest smooth over the clusters' centres. The fit is by EM,
+until the cells' mean log likelihood settles.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import reduce
 
 import torch
 from torch import Tensor
@@ -95,7 +94,7 @@ def fit_mixture(points: Tensor, runs: Runs, evidence: Evidence, generator: torch
             members = _assign(mixture, points, runs, pressed=pressed, evenness=evidence.evenness)
             counts = runs.sums(members)
             means = runs.cross(members, points) / (counts[..., None] + 1e-6)
-            moves = posterior_moves(means, noise / (counts + 1e-4), prior, evidence.factors, _smooth(mixture, noise))
+            moves = posterior_moves(means, noise / (counts + 1e-4), prior, _smooth(mixture, noise))
             mixture.moves = moves @ continuum.believed(prior, shared_types * (1 - evidence.donor_share))
             states = points - runs.times(members, mixture.moves)
             mixture.centres = (members.T @ states + 1e-3 * mixture.centres) / (counts.sum(dim=0)[:, None] + 1e-3)
@@ -168,36 +167,20 @@ def _smooth(mixture: Mixture, noise: float) -> Tensor:
     return 1 - settings.UNEVEN_MOVE * -torch.expm1(-squares / settings.TYPE_DISTANCE)
 
 
-def posterior_moves(means: Tensor, errors: Tensor, prior: Tensor, factors: Tensor, kernel: Tensor) -> Tensor:
+def posterior_moves(means: Tensor, errors: Tensor, prior: Tensor, kernel: Tensor) -> Tensor:
     """Batches x clusters x dimensions, from the clusters' `means` in each batch and their error variances.
 
-    The centres and the factors' moves come from generalised least squares, and each batch's own move from the rest.
+    The centres come from generalised least squares. With P a batch's precision and r its gap from them, its move is
+    (P⁻¹ - errors) P r.
     """
-    kernel = kernel.double()
-    loadings = torch.cat([torch.ones_like(prior[:, None]), factors * prior.sqrt()[:, None]], dim=1).double()
-    own = (prior * (1 - factors.square().sum(dim=1)))[:, None, None]
-    terms = loadings.shape[1]
+
+    def inverted(some: slice) -> Tensor:
+        return (prior[some, None, None] * kernel.double() + torch.diag_embed(errors[some])).inverse()
+
     some_batches = blocks.cut(len(means), len(means) if means.is_cuda else blocks.STRIP[0])
-
-    def equations(some: slice) -> tuple[Tensor, Tensor, Tensor]:
-        precision = (own[some] * kernel + torch.diag_embed(errors[some])).inverse().mT  # which is contiguous
-        pairs = (loadings[some, :, None] * loadings[some, None]).flatten(1)
-        weighted = precision @ means[some].double()
-        return precision, pairs.T @ precision.flatten(1), loadings[some].T @ weighted.flatten(1)
-
-    precisions, normals, sums = zip(*each(equations, some_batches, means.device), strict=True)
-    normal = reduce(torch.add, normals).view(terms, terms, *kernel.shape).transpose(1, 2).flatten(0, 1).flatten(1)
-    jitter = 1e-4 * torch.eye(len(kernel), device=kernel.device)
-    normal += torch.block_diag(0 * kernel, *[(kernel + jitter).inverse()] * (terms - 1))
-    effects = torch.linalg.solve(normal, reduce(torch.add, sums).view(len(normal), -1)).view(terms, *means.shape[1:])
-
-    def moves(at: int) -> Tensor:
-        """With P the precision and r the rest, (P⁻¹ - errors) P r is a batch's own move."""
-        some = some_batches[at]
-        rest = means[some] - torch.tensordot(loadings[some], effects, 1)
-        return (means[some] - effects[0] - errors[some, :, None] * (precisions[at] @ rest)).float()
-
-    return torch.cat(each(moves, range(len(some_batches)), means.device))
+    precisions = torch.cat(each(inverted, some_batches, means.device))
+    gaps = means - torch.linalg.solve(precisions.sum(dim=0), (precisions @ means.double()).sum(dim=0))
+    return (gaps - errors[..., None] * (precisions @ gaps)).float()
 
 
 def _widening(moves: Tensor, counts: Tensor, continuum: Continuum, noise: float, least: Tensor) -> Tensor:
