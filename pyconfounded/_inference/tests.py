@@ -20,8 +20,9 @@ def tests_of(logs: Log2, plan: Plan, weights: np.ndarray | None = None, *, are_s
     means = np.nansum(logs.values, axis=0) / np.where(is_known.any(axis=0), is_known.sum(axis=0), np.nan)
     table = pd.DataFrame(np.nan, range(len(means)), ["log2_fold_change", "standard_error", "statistic", "p_value"])
     if len(genes):
-        values = np.nan_to_num(logs.values - means).T[genes]
-        weights = (is_known * (1.0 if weights is None else weights)).T[genes]
+        values = logs.values.T[genes]
+        np.nan_to_num(np.subtract(values, means[genes, None], out=values), copy=False)
+        weights = (is_known * (np.float32(1) if weights is None else weights)).T[genes]
         found = _fit(plan.model, values, weights)
         if logs.sizes is not None:
             found = _fit(plan.model, values, weights * _precisions(found, means[genes], logs.sizes, are_sums=are_sums))

@@ -58,7 +58,7 @@ class MixedModel:
             return self
         most = np.clip(blocks.STREAM_VALUES // self.rows.size, *POOLED_GENES)
         some = slice(None, None, -(-len(values) // most))
-        unit = np.where(np.arange(len(self.ratios)) < 2, 1, 1 / np.median(weights[weights > 0]))
+        unit = np.where(np.arange(len(self.ratios)) < 2, 1, 1 / np.median(weights[some][weights[some] > 0]))
         model, free = replace(self, ratios=unit), 0.0
         for _ in range(ROUNDS):
             found = model.solve(values[some], weights[some])
@@ -74,23 +74,32 @@ class MixedModel:
         """Both are genes x samples. A missing value has no weight, and any finite number."""
         is_plain = (weights == 1).all(axis=1)
         plain, others = np.flatnonzero(is_plain), np.flatnonzero(~is_plain)
-        parts = [self._solve(values[plain], weights[plain[:1]])] if len(plain) else []
+        parts = [self._solve(values, plain, weights[plain[:1]])] if len(plain) else []
         for block in blocks.row_blocks((len(others), self.rows.size)):
-            parts.append(self._solve(values[others[block]], weights[others[block]]))
+            parts.append(self._solve(values, others[block], weights[others[block]]))
+        if len(parts) == 1:
+            return parts[0]
         order = np.argsort(np.concatenate([plain, others]))
         return Solution(*(np.concatenate(entries)[order] for entries in zip(*parts, strict=True)))
 
-    def _solve(self, values: np.ndarray, weights: np.ndarray) -> Solution:
-        """`weights` has a row for each gene, or one for all."""
+    def _solve(self, values: np.ndarray, genes: np.ndarray, weights: np.ndarray) -> Solution:
+        """`weights` has a row for each of the `genes`, or one for all."""
         samples = values.shape[1]
         levels = ((0, 0), (0, len(self.rows) - samples))
         weights = np.pad(weights, levels, constant_values=1) / self.ratios[self.classes]
         members = self.classes[:, None] == np.arange(len(self.ratios))
         grams = np.stack([(self.rows[own].T * weights[:, None, own]) @ self.rows[own] for own in members.T], axis=1)
         inverse = np.linalg.inv(grams.sum(axis=1) + RIDGE * np.eye(self.rows.shape[1]))
-        slopes = (inverse @ ((weights[:, :samples] * values) @ self.rows[:samples])[..., None])[..., 0]
-        fitted = slopes @ self.rows.T
-        squares = (weights * np.square(np.pad(values, levels) - fitted)) @ members
+
+        def fit(own: np.ndarray) -> tuple[np.ndarray, ...]:
+            sums = (weights[:, :samples] * own) @ self.rows[:samples]
+            slopes = (sums.reshape(len(inverse), -1, sums.shape[1]) @ inverse.swapaxes(1, 2)).reshape(sums.shape)
+            fitted = slopes @ self.rows.T
+            squares = (weights * np.square(np.pad(own, levels) - fitted)) @ members
+            return slopes[:, self.tested].copy(), squares, fitted[:, :samples].astype(np.float32)
+
+        pieces = blocks.row_blocks((len(genes), len(self.rows))) if len(weights) == 1 else [slice(None)]
+        effects, squares, fitted = map(np.concatenate, zip(*(fit(values[genes[own]]) for own in pieces), strict=True))
         shares = inverse[:, None] @ grams  # each class's part in each estimate
         spent = np.einsum("gaii->ga", shares)
         free = (weights > 0) @ members.astype(float) - spent
@@ -104,8 +113,8 @@ class MixedModel:
         variance = np.maximum(terms.sum(axis=1), -terms.clip(max=0).sum(axis=1) / 10)
         unknown = np.abs(wanted - (information @ mix[..., None])[..., 0]) + np.abs(1 - wanted.sum(axis=1))[:, None]
         shared = covariance, 1 / (mix * wanted).sum(axis=1).clip(RIDGE), unknown, free
-        covariance, dof, unknown, free = (np.broadcast_to(each, (len(values), *each.shape[1:])) for each in shared)
-        return Solution(slopes[:, self.tested], covariance, variance, dof, unknown, squares, free, fitted[:, :samples])
+        covariance, dof, unknown, free = (np.broadcast_to(each, (len(genes), *each.shape[1:])) for each in shared)
+        return Solution(effects, covariance, variance, dof, unknown, squares, free, fitted)
 
 
 def _solved(information: np.ndarray, wanted: np.ndarray) -> np.ndarray:
