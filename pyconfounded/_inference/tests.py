@@ -16,6 +16,7 @@ LUCK = 0.01  # the chance that a study has a gene whose variance is taken for an
 def tests_of(logs: Log2, plan: Plan, weights: np.ndarray | None = None, *, are_sums: bool = False) -> pd.DataFrame:
     """A row for each gene, with NaN for one that can't be tested. `weights` are precisions, as `logs.values` lie."""
     is_known = ~np.isnan(logs.values)
+    n_tested, n_reference = ((subjects @ is_known > 0).sum(axis=0) for subjects in plan.compared)
     genes = np.flatnonzero(np.fmax.reduce(logs.values) > np.fmin.reduce(logs.values))
     means = np.nansum(logs.values, axis=0) / np.where(is_known.any(axis=0), is_known.sum(axis=0), np.nan)
     table = pd.DataFrame(np.nan, range(len(means)), ["log2_fold_change", "standard_error", "statistic", "p_value"])
@@ -32,7 +33,6 @@ def tests_of(logs: Log2, plan: Plan, weights: np.ndarray | None = None, *, are_s
     table[["log2_fold_change", "standard_error"]] /= plan.unit
     tested = table["p_value"].dropna()
     table["q_value"] = pd.Series(stats.false_discovery_control(tested), tested.index, float)
-    n_tested, n_reference = ((subjects @ is_known > 0).sum(axis=0) for subjects in plan.compared)
     table = table.assign(standard_error=table.pop("standard_error"), mean_expression=means)
     return table.assign(n_tested=n_tested, n_reference=n_reference)
 
