@@ -81,7 +81,7 @@ def compare(*chosen: Callable[[AnnData], np.ndarray]) -> None:
         show(table.rename_axis(name), ".2f")
 
 
-def zeros_alone(adata: AnnData) -> np.ndarray:
+def zeros_alone(adata: AnnData) -> pd.DataFrame:
     """The zeros stay, and each other value becomes its gene's mean in the cell's type: no batch is left in those."""
     values = pd.DataFrame(methods.dense(adata.X))
     return values.where(values == 0, values[values != 0].groupby(adata.obs["label"].to_numpy()).transform("mean"))

@@ -17,7 +17,7 @@ STUDIES = 100
 
 def is_found(adata: AnnData) -> bool:
     """The report's test, without its pictures and peers."""
-    return _evidence(adata, "batch", "label", {}, (), cells=False, layer=None, seed=0).test.found
+    return _evidence(adata, "batch", "label", {}, (), layer=None, seed=0).test.found
 
 
 def designed(base: np.ndarray, effect: str, size: int, visits: int, seed: int) -> AnnData:

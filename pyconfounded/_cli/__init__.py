@@ -1,7 +1,6 @@
 """The `confounded` command. Only the chosen subcommand's module is imported, which keeps `--help` instant."""
 
 import gc
-import os
 import signal
 import sys
 import warnings
@@ -19,7 +18,6 @@ def script() -> NoReturn:
     if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:  # while libraries load, there is nothing to clear away
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     gc.disable()
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch's huge pages: fresh memory costs a tenth of a large job
     status = main(own_process=True)
     exec("")  # Python dies of an interrupt that passed through the last `exec`, even a handled one
     raise SystemExit(status)

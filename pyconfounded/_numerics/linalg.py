@@ -47,16 +47,19 @@ def principal_axes(centred: Tensor, rank: int, generator: torch.Generator, *, ro
 
     torch's own solver draws on the global random state, and scikit-learn's has no GPU path.
     """
-    columns = centred.shape[1]
-    basis = centred.new_empty(columns, 0)
-    images = [normal(generator, centred, columns, rank + -rank % LANES)]
-    while len(images) <= rounds and basis.shape[1] < columns:
-        block = images[-1][:, : columns - basis.shape[1]]
+    columns, width = centred.shape[1], rank + -rank % LANES
+    size = min(rounds * width, columns)
+    basis = centred.new_empty(size, columns).T
+    projected = centred.new_zeros(size, size)  # the scatter in that basis, over its diagonal
+    image = normal(generator, centred, columns, width)
+    for start in range(0, size, width):
+        end, known, block = min(start + width, size), basis[:, :start], image[:, : size - start]
         for _ in range(3):  # where the data has no further direction, the first two give one from rounding
-            block = torch.linalg.qr(torch.addmm(block, basis, basis.T @ block, alpha=-1)).Q
-        basis = torch.cat([basis, block], dim=1)
-        images.append(_scatter(centred, block))
-    vectors = torch.linalg.eigh((basis.T @ torch.cat(images[1:], dim=1)).double()).eigenvectors
+            block = torch.linalg.qr(torch.addmm(block, known, known.T @ block, alpha=-1)).Q
+        basis[:, start:end] = block
+        image = _scatter(centred, block)
+        projected[:end, start:end] = basis[:, :end].T @ image
+    vectors = torch.linalg.eigh(projected.double(), "U").eigenvectors
     return signed(basis @ vectors.flip(1)[:, : min(rank, len(centred))].float())
 
 

@@ -30,3 +30,7 @@ def test_the_cell_model_runs_with_each_part_switched_off(benchmark_named, cells,
     for switch in benchmark_named("ablation").WITHOUT.values():
         with switch:
             assert np.isfinite(pc.pp.confounded(cells, copy=True).obsm["X_confounded"]).all()
+
+
+def test_the_verdicts_benchmark_reaches_the_reports_test(benchmark_named, bulk):
+    assert benchmark_named("verdicts").is_found(bulk)
