@@ -44,7 +44,13 @@ test_that("a SingleCellExperiment holds cells, whose size factors are summed", {
   sce$sizeFactor <- depth[each]
   expect_error(suppressMessages(testDifferential(sce, group[each])), "look like single cells")
   table <- suppressMessages(testDifferential(sce, group[each], sample = each))
-  fit <- limma::eBayes(limma::lmFit(limma::voom(t(rowsum(t(cells), each)), design, lib.size = depth * 1e6), design))
+  voomed <- limma::voom(t(rowsum(t(cells), each)), design, lib.size = depth * 1e6)
+  # Between sums, only the noise of counting differs.
+  plain <- limma::lmFit(voomed$E, design)
+  counting <- 1 / (t(t(2^stats::fitted(plain)) * depth) + 1) / log(2)^2
+  usual <- rowMeans(1 / voomed$weights)
+  voomed$weights <- 1 / (usual * (1 + (counting - rowMeans(counting)) / pmax(plain$sigma^2, usual, rowMeans(counting))))
+  fit <- limma::eBayes(limma::lmFit(voomed, design))
   expect_equal(table$statistic, unname(fit$t[table$gene, 2]), tolerance = 1e-3)
 })
 
