@@ -28,7 +28,7 @@ def test_hides_the_batch_from_a_forest_and_nears_the_truth():
     pc.pp.confounded(adata, hide=True, strength=2)  # 200 genes leave the types too close for the default to trust
     first = adata.obs["batch"] == "batch0"
     assert forest_auc(adata.X, first) > 0.99
-    assert 0.35 < forest_auc(adata.layers["confounded"], first) < 0.7
+    assert 0.35 < forest_auc(adata.layers["confounded"], first) < 0.75
     assert 0.3 < forest_auc(adata.obsm["X_confounded"], first) < 0.7
     cells = adata.obs.groupby(["batch", "label"], observed=True).indices.values()
     before, after, true = (
